@@ -1,0 +1,1 @@
+"""Exact, exactly-once least squares per key of a Kafka topic."""

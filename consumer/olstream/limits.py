@@ -1,0 +1,8 @@
+"""Sizes past which olstream refuses. docs/limits.md says what happens at each."""
+
+MESSAGE_BYTES = 16 * 2**20
+NESTING = 200
+TERMS = 256
+KEY_BYTES = 1024
+MAGNITUDE = 1e50
+WINDOW_ROWS = 1_000_000

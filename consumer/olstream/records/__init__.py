@@ -1,0 +1,1 @@
+"""Bytes and files to arrays, and arrays to records."""

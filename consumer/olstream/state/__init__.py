@@ -1,0 +1,1 @@
+"""The stored form of a partition: state-topic records and the disk checkpoint."""
