@@ -1,0 +1,3 @@
+from olstream.cli.main import main
+
+main(prog_name="olstream")

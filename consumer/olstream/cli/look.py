@@ -1,0 +1,173 @@
+"""The look that all commands share: tables on a terminal, JSON in a pipe, the rest on stderr.
+
+Whatever comes from a topic or a file passes through `plain`, and no console reads markup.
+"""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import orjson
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+from rich.table import Table
+from rich.text import Text
+
+from olstream.cli.main import abandon_stdout
+from olstream.job import load_job
+from olstream.text import number, plain
+
+HEADING, GOOD, WARNING, BAD = "bold cyan", "green", "yellow", "bold red"
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_QUIET_SECONDS = 10  # between progress lines where stderr is a log
+_NUMBER_WIDTH = 11
+
+job_argument = click.argument("job", callback=lambda context, name, path: load_job(path))
+
+_bars: list[Console] = []  # text shown beside a progress bar must go through the bar's console
+
+
+def example(*lines: str) -> str:
+    """The epilog of a command's help."""
+    return "\b\nExample:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def piped() -> bool:
+    return not sys.stdout.isatty()
+
+
+def console(*, stderr: bool = False) -> Console:
+    return (
+        _bars[-1] if _bars else Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    )
+
+
+def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
+    console(stderr=stderr).print(Text(plain(text), style), soft_wrap=True)
+
+
+def note(text: str, style: str = "") -> None:
+    """A remark that is no part of the command's output."""
+    say(text, style, stderr=True)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> Table:
+    """The first `left` columns hold text, and the others numbers. A `Text` cell is trusted."""
+    grid = Table(box=box.SIMPLE_HEAD, header_style=HEADING, show_edge=False, pad_edge=False)
+    for index, name in enumerate(columns):
+        grid.add_column(plain(name), justify="left" if index < left else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row))
+    return grid
+
+
+def print_json(value: object) -> None:
+    """One line of a report. The command goes on if the pipe has closed, to give its verdict."""
+    try:
+        write_lines([orjson.dumps(value)])
+    except BrokenPipeError:
+        abandon_stdout()
+
+
+def write_lines(lines: list[bytes]) -> None:
+    if lines:
+        sys.stdout.buffer.write(b"\n".join([*lines, b""]))
+        sys.stdout.buffer.flush()
+
+
+def print_records(batches: Iterable[list[bytes]]) -> None:
+    """Coefficient records, as they come: JSON Lines in a pipe, a table on a terminal."""
+    layout: _RecordLayout | None = None
+    for batch in filter(None, batches):
+        if piped():
+            write_lines(batch)
+            continue
+        records = [orjson.loads(line) for line in batch]
+        if layout is None or layout.terms != list(records[0]["beta"]):
+            layout = _RecordLayout(records, console().width)
+            layout.print_header()
+        console().print(Text("\n".join(map(layout.line, records))), soft_wrap=True)
+
+
+class _RecordLayout:
+    """Fixed column widths, so that a stream of any length makes one table."""
+
+    def __init__(self, records: list[dict[str, Any]], width: int) -> None:
+        self.terms = list(records[0]["beta"])
+        self.key_width = max(3, min(width // 3, max(cell_len(plain(r["key"])) for r in records)))
+        self.widths: dict[str, int] = {}
+        room = width - len(self._cells("", "", [], "", ""))
+        for term in self.terms:
+            term_width = max(_NUMBER_WIDTH, cell_len(term))
+            room -= term_width + 1
+            if room < 0 and self.widths:
+                break
+            self.widths[term] = term_width
+
+    def print_header(self) -> None:
+        if hidden := len(self.terms) - len(self.widths):
+            note(f"{hidden} of {len(self.terms)} terms do not fit; pipe the output for all", "dim")
+        names = [plain(term).rjust(width) for term, width in self.widths.items()]
+        header = self._cells("key", "n", names, "sigma", "r2")
+        say(header, HEADING)
+        say("─" * cell_len(header))
+
+    def line(self, record: dict[str, Any]) -> str:
+        beta = [number(record["beta"].get(t)).rjust(width) for t, width in self.widths.items()]
+        r2 = "null" if record["r2"] is None else f"{record['r2']:.3f}"
+        return self._cells(plain(record["key"]), record["n"], beta, number(record["sigma"], 4), r2)
+
+    def _cells(self, key: str, n: object, beta: list[str], sigma: str, r2: str) -> str:
+        key += " " * (self.key_width - cell_len(key))
+        return " ".join([key, f"{n:>8}", *beta, f"{sigma:>9}", f"{r2:>6}"])
+
+
+@contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yield `advance(n)`. A terminal gets a bar, and a log a line now and then."""
+    if not sys.stderr.isatty():
+        yield _logged_progress(description, total)
+        return
+    columns = [
+        TextColumn(plain(description), markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.completed:,.0f}"),
+        TimeRemainingColumn() if total else TimeElapsedColumn(),
+    ]
+    screen = console(stderr=True)
+    with Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=total)
+        _bars.append(screen)
+        try:
+            yield lambda amount: bar.advance(task, amount)
+        finally:
+            _bars.pop()
+
+
+def _logged_progress(description: str, total: int | None) -> Callable[[int], None]:
+    done, started = 0, time.monotonic()
+    due = started + _QUIET_SECONDS
+
+    def advance(amount: int) -> None:
+        nonlocal done, due
+        done += amount
+        if done and (now := time.monotonic()) >= due:
+            due = now + _QUIET_SECONDS
+            left = total and f" of {total:,}, {(now - started) * (total / done - 1):.0f} s left"
+            note(f"{description}: {done:,}{left or ''}")
+
+    return advance
