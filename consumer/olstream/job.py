@@ -195,7 +195,7 @@ class State(Section):
     forget_after: Duration | None = None
     """Drop a key, and tombstone its coefficients, when it is idle this long in event time."""
     max_memory_mb: Annotated[int, Field(ge=1)] | None = None
-    """The most that one process's fits may take. Default: half of the memory it may use."""
+    """Stop rather than grow past this. Default: 80% of the container's or machine's memory."""
 
 
 class Metrics(Section):
@@ -232,7 +232,8 @@ class Job(Section):
                 raise ValueError(f"[kafka] cannot set {setting!r}: exactly-once depends on it")
         if len(set(self.topics)) < len(self.topics):
             raise ValueError(f"a job's topics must all differ: {', '.join(self.topics)}")
-        self.formula  # noqa: B018 - parsing it is the check
+        if len(self.formula.terms) > limits.COVARIANCE_TERMS and self.output.covariance:
+            raise ValueError(f"output.covariance allows at most {limits.COVARIANCE_TERMS} terms")
         return self
 
     @cached_property

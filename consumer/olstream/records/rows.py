@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -69,3 +70,29 @@ class Routed:
     partitions: list[int]
     rejects: list[Reject] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass
+class Records:
+    """Coefficient records by column. In `table`, NaN is null, and the columns are in the order
+    of the published fields: n, beta, stderr, sigma, r2, df, error, time, partition, offset, and
+    then row (Arrow input), diagnostics and covariance where the job has them.
+    """
+
+    names: list[str]  # each record's key
+    table: Floats
+    offset: Ints
+    generation: int
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def keys(self) -> list[bytes]:
+        return list(map(str.encode, self.names))
+
+    def where(self, keep: NDArray[np.bool_]) -> "Records":
+        if keep.all():
+            return self
+        names = list(compress(self.names, keep.tolist()))
+        return Records(names, self.table[keep], self.offset[keep], self.generation)

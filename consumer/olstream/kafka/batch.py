@@ -1,0 +1,76 @@
+"""Kafka messages in bulk. Every loop over a batch runs in C, through `map`."""
+
+import struct
+from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
+from typing import cast
+
+import numpy as np
+from confluent_kafka import Consumer, KafkaError, Message
+
+from olstream.records.rows import Headers, Ints, Messages
+
+Place = tuple[str, int]  # a topic and a partition
+
+# A rekeyed message ends with these two headers, after those that it came with.
+SOURCE_KEY = "olstream.source.key"
+SOURCE = "olstream.source"
+SOURCE_LAYOUT = struct.Struct(">qqq")  # partition, offset, timestamp
+
+offset_of = cast(Callable[[Message], int], Message.offset)
+
+
+def fetch(
+    consumer: Consumer, most: int, wait: float = 0.1
+) -> tuple[dict[Place, list[Message]], list[tuple[KafkaError, Message]]]:
+    """What has arrived: messages by partition, and events such as errors and ends of log."""
+    first = consumer.poll(wait)  # `consume` would sit out the whole wait for a full batch
+    if first is None:
+        return {}, []
+    batch = [first, *consumer.consume(most - 1, 0)]
+    errors = list(map(Message.error, batch))
+    events = []
+    if errors.count(None) < len(batch):
+        events = [(e, message) for e, message in zip(errors, batch, strict=True) if e is not None]
+        batch = [message for e, message in zip(errors, batch, strict=True) if e is None]
+    runs: dict[Place, list[Message]] = {}
+    for topic, of_topic in groupby(batch, Message.topic):
+        for partition, run in groupby(of_topic, Message.partition):
+            runs.setdefault(cast(Place, (topic, partition)), []).extend(run)
+    return runs, events
+
+
+def offsets_of(batch: list[Message]) -> Ints:
+    first, last = offset_of(batch[0]), offset_of(batch[-1])
+    if last - first == len(batch) - 1:
+        return np.arange(first, last + 1)
+    return np.fromiter(map(offset_of, batch), np.int64, len(batch))
+
+
+def headers_of(message: Message) -> Headers:
+    return cast(Headers, message.headers() or ())
+
+
+def source_of(message: Message) -> tuple[int, int, int] | None:
+    """A rekeyed message's partition, offset and timestamp in the input topic."""
+    headers = headers_of(message)
+    name, value = headers[-1] if headers else ("", None)
+    if name != SOURCE or value is None or len(value) != SOURCE_LAYOUT.size:
+        return None
+    return SOURCE_LAYOUT.unpack(value)
+
+
+def to_messages(batch: list[Message], rekeyed: bool = False) -> Messages:
+    stamps = map(_source_stamp if rekeyed else Message.timestamp, batch)
+    return Messages(
+        keys=list(map(Message.key, batch)),
+        values=list(map(Message.value, batch)),
+        timestamps=np.fromiter(map(itemgetter(-1), stamps), np.int64, len(batch)),
+        headers=lambda index: headers_of(batch[index]),
+        rekeyed=rekeyed,
+    )
+
+
+def _source_stamp(message: Message) -> tuple[int, ...]:
+    return source_of(message) or message.timestamp()

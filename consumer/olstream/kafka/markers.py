@@ -1,0 +1,48 @@
+"""Finding the last committed marker of each partition that a job reads."""
+
+from collections.abc import Mapping
+
+from confluent_kafka import Consumer
+
+from olstream.job import Job
+from olstream.kafka.batch import Place, offset_of
+from olstream.kafka.cluster import Cluster, MissingTopic
+from olstream.kafka.scan import scan
+from olstream.state.marker import MARKER_KEY, Marker
+
+
+def state_partitions(job: Job, partitions: int) -> dict[Place, int]:
+    """Every partition that the workers read, with its own partition of the state topic."""
+    topics = [job.rekeyed_topic, job.input.topic] if job.input.rekeyed else [job.input.topic]
+    places = [(topic, partition) for topic in topics for partition in range(partitions)]
+    return {place: number for number, place in enumerate(places)}
+
+
+def last_markers(cluster: Cluster) -> dict[Place, Marker]:
+    """Empty for a job that has never run."""
+    try:
+        bounds = cluster.bounds(cluster.job.state_topic)
+    except MissingTopic:
+        return {}
+    found = find_markers(cluster, bounds).values()
+    return {(marker.topic, marker.partition): marker for _, marker in found}
+
+
+def find_markers(
+    cluster: Cluster, bounds: Mapping[int, range], consumer: Consumer | None = None
+) -> dict[int, tuple[int, Marker]]:
+    """The last marker, and its offset, within each given range of the state topic.
+
+    It is usually just before the end, but aborted records may follow it, so look ever further back.
+    """
+    found: dict[int, tuple[int, bytes]] = {}
+    unread, step = dict(bounds), 4
+    while unread:
+        tails = {partition: span[-step:] for partition, span in unread.items()}
+        for partition, messages in scan(cluster, cluster.job.state_topic, tails, consumer=consumer):
+            for message in messages:
+                if message.key() == MARKER_KEY:
+                    found[partition] = offset_of(message), message.value() or b""
+        unread = {n: span[:-step] for n, span in unread.items() if n not in found and span}
+        step *= 8
+    return {partition: (at, Marker.decode(data)) for partition, (at, data) in found.items()}

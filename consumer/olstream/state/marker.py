@@ -1,0 +1,64 @@
+"""The marker: the last record that each commit writes to a partition of the state topic."""
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from olstream.errors import Stop
+
+FORMAT = 1
+MARKER_KEY = b"marker"
+
+
+class _Versioned(BaseModel):
+    version: int = FORMAT
+
+
+class Marker(_Versioned):
+    """The authority on how far one partition has been read, and on what its state adds up to."""
+
+    model_config = ConfigDict(frozen=True)
+
+    topic: str
+    topic_id: str
+    partition: int
+    partitions: int
+    spec: str
+    route: str
+    generation: int = 1
+
+    origin: int  # where this generation began to read
+    offset: int  # the next offset to read
+    floor: int = 0  # an earlier generation has published for every offset below this
+    rebuilding: bool = False  # the floor has not been reached yet
+
+    keys: int = 0
+    checksum: int = 0  # the sum of the keys' digests, modulo 2**64
+    clock: int = 0  # the latest event time, by which idle keys are forgotten
+
+    rows: int = 0  # of this generation, as are the next two
+    rejects: int = 0
+    skipped: int = 0
+
+    writer: str | None = None  # the owner's transactional id; None once it has let go
+    time: int = 0  # of the commit, in milliseconds
+    checkpointed: int | None = None  # when the owner last wrote its checkpoint
+
+    def encode(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Marker":
+        try:
+            version = _Versioned.model_validate_json(data).version
+            if version > FORMAT:
+                raise Stop(
+                    "newer-state",
+                    f"the state is in format {version}, and this release reads up to {FORMAT}. "
+                    "Upgrade olstream.",
+                )
+            return cls.model_validate_json(data)
+        except ValidationError:
+            raise Stop(
+                "foreign-state",
+                "the state topic holds a marker that olstream did not write. "
+                "Give the job a new name.",
+            ) from None
