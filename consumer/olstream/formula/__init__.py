@@ -1,0 +1,16 @@
+"""Model formulas and row filters, evaluated a batch at a time. docs/formulas.md is the manual."""
+
+from olstream.formula.columns import Column, Data, Level, Texts
+from olstream.formula.design import Formula, parse_formula
+from olstream.formula.expression import Expression, parse_condition
+
+__all__ = [
+    "Column",
+    "Data",
+    "Expression",
+    "Formula",
+    "Level",
+    "Texts",
+    "parse_condition",
+    "parse_formula",
+]

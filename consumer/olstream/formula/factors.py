@@ -1,0 +1,127 @@
+"""The things that terms multiply: numbers, arrays and categories."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from olstream.formula.clock import CALENDAR
+from olstream.formula.columns import Column, Data, Floats, Level
+from olstream.formula.expression import Compiler, Expression, called, field_of
+from olstream.formula.tokens import spell, syntax_tree
+
+
+@dataclass(frozen=True)
+class Factor:
+    name: str
+    value: Expression  # of a category: the position of the row's level, or NaN
+    levels: tuple[Level, ...] = ()
+    baseline: int = 0
+
+    def parts(self, full: bool) -> list[tuple[str, int | None]]:
+        """Its columns' names, each with the level or element that it stands for."""
+        if self.levels:
+            return [
+                (f"{self.name}[{'' if full else 'T.'}{level}]", i)
+                for i, level in enumerate(self.levels)
+                if full or i != self.baseline
+            ]
+        if self.value.length:
+            return [(f"{self.name}[{i}]", i) for i in range(self.value.length)]
+        return [(self.name, None)]
+
+    def part(self, values: Floats, which: int | None) -> Floats:
+        if which is None:
+            return values
+        # 0 * values carries NaN through, so an undeclared level is never read as the baseline.
+        return (values == which) + 0 * values if self.levels else values[which]  # type: ignore[no-any-return]
+
+
+def parse_factor(
+    tokens: list[str], compiler: Compiler, declared: Mapping[str, Sequence[Level]]
+) -> Factor:
+    name = tokens[0].strip("`") if len(tokens) == 1 else spell(tokens)
+    node, levels, baseline = syntax_tree(tokens), None, None
+    marked = called(node) == "C"
+    if marked:
+        node, levels, baseline = _options(name, node)
+    field = field_of(node)
+    if field and field.element is None:
+        levels = levels or declared.get(field.name)
+    if field and levels:
+        factor = Factor(name, _position(field._replace(kind="text"), levels), tuple(levels))
+    else:
+        factor = _computed(name, compiler.compile(node), called(node), levels)
+    if not factor.value.columns:
+        raise ValueError(f"{name} names no field")
+    if marked and not factor.levels:
+        raise ValueError(
+            f"{name} needs its levels, as finding them would take the whole data set. "
+            "Declare them under [input.fields], as in region = { levels = [...] }"
+        )
+    if baseline is None:
+        return factor
+    if baseline not in factor.levels:
+        raise ValueError(f"{baseline!r} is not one of the levels of {name}")
+    return replace(factor, baseline=factor.levels.index(baseline))
+
+
+def _options(name: str, call: ast.expr) -> tuple[ast.expr, list[Level] | None, Level | None]:
+    """The parts of `C(field, Treatment(baseline), levels=[...])`."""
+    assert isinstance(call, ast.Call)
+    usage = ValueError(f'cannot read {name}; the full form is C(x, Treatment("b"), levels=[...])')
+    if not call.args:
+        raise usage
+    levels = baseline = None
+    for option in [*call.args[1:], *call.keywords]:
+        match option:
+            case ast.keyword("levels", ast.List() as items):
+                levels = ast.literal_eval(items)
+            case ast.Call(ast.Name("Treatment"), [value], []) | ast.Call(
+                ast.Name("Treatment"), [], [ast.keyword("reference", value)]
+            ):
+                baseline = ast.literal_eval(value)
+            case _:
+                raise usage
+    if levels is not None and (len(levels) < 2 or not all(isinstance(x, Level) for x in levels)):
+        raise ValueError(f"{name} needs two or more levels, each text, an integer or a boolean")
+    return call.args[0], levels, baseline
+
+
+def _computed(
+    name: str, value: Expression, function: str | None, levels: Sequence[Level] | None
+) -> Factor:
+    """A calendar part and a condition are categories; any other expression is a number."""
+    if not levels and function in CALENDAR:
+        levels = CALENDAR[function][0]
+    if not levels and value.condition:
+        levels = (False, True)
+    if not levels:
+        return Factor(name, value)
+    if value.length or any(isinstance(level, str) for level in levels):
+        raise ValueError(f"{name} must give one number, and its levels must be numbers")
+    numbers = np.array(levels, np.float64)[:, None]
+
+    def position(data: Data) -> Floats:
+        matches = value.evaluate(data) == numbers
+        return np.where(matches.any(axis=0), matches.argmax(axis=0), np.nan)
+
+    return Factor(name, Expression(position, value.columns), tuple(levels))
+
+
+def _position(column: Column, levels: Sequence[Level]) -> Expression:
+    texts = {str(x).lower() if isinstance(x, bool) else str(x): i for i, x in enumerate(levels)}
+    numbers: dict[float, int] = {x: i for i, x in enumerate(levels) if not isinstance(x, str)}
+    if len(texts) < len(levels):
+        raise ValueError(f"the levels of {column} repeat")
+
+    def respelled(text: str) -> float:
+        """A level that is a number or a boolean also goes by `2.0` or `TRUE`."""
+        try:
+            number = float({"true": "1", "false": "0"}.get(text.lower(), text))
+        except ValueError:
+            return np.nan
+        return numbers.get(number, np.nan)
+
+    return Expression(lambda data: data[column].look_up(texts, respelled), (column,))
