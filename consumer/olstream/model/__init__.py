@@ -1,0 +1,8 @@
+"""Least squares on arrays, by anchored Sherman-Morrison. Start reading at update.py."""
+
+from olstream.model.fits import Fits, WindowFull, precompile
+from olstream.model.layout import NO_TIME
+from olstream.model.results import DIAGNOSTICS, Results
+from olstream.model.settings import Settings
+
+__all__ = ["DIAGNOSTICS", "NO_TIME", "Fits", "Results", "Settings", "WindowFull", "precompile"]

@@ -1,0 +1,120 @@
+"""Live checks of the assumptions behind least squares, from recursive residuals.
+
+Each check is Page's CUSUM in the form of a bet. A gambler's wealth is multiplied at each row by
+1 + stake × outcome, and topped up to 1 when it falls below. The stake is fixed before y is seen,
+and while the assumption holds the outcome has mean zero, so the game is fair whatever the noise's
+distribution. Wealth then takes A rows or more, on average, to reach A. A check has several
+gamblers, so it raises its alarm, and starts again, when one reaches ROWS_PER_ALARM × their number.
+
+    check                outcome                    a pair of gamblers, for and against, on
+    drift                the residual               each term
+    heteroscedasticity   its size, less the usual   each term, the leverage, and a constant
+    autocorrelation      the residual               the previous residual
+"""
+
+import math
+
+from olstream.model import factor
+from olstream.model.jit import Floats, at, compiled, inlined
+from olstream.model.layout import MASS, RANK, Fit, N, fill
+
+ROWS_PER_ALARM = 10_000
+WARM_UP = 10  # residuals that only set the scale
+HOLD = 50  # residuals for which an alarm stays up
+MEMORY = 500  # residuals over which the running means reach
+STAKE = 0.4  # outcomes stay within ±2.3, so no one loses everything
+MOST_SKEW = 0.3  # how much of a lasting offset is put down to skewed noise and not to drift
+
+COUNT, SCALE_COUNT, SCALE, CENTRE, PREVIOUS, LAGGED, SQUARED = range(7)
+DRIFT, VARIANCE, SERIAL, WEALTH = range(7, 11)  # three holds, and then every gambler's wealth
+
+
+def checks_width(p: int) -> int:
+    return WEALTH + 2 * p + 2 * (p + 2) + 2
+
+
+@inlined
+def _clip(value: float, bound: float) -> float:
+    return min(max(value, -bound), bound)
+
+
+@compiled
+def _play(hold: Floats, wealth: Floats, stakes: Floats, pairs: int, outcome: float) -> bool:
+    """One round of one check, with stakes within ±1. True if it raises the alarm."""
+    limit, raised = 2.0 * pairs * ROWS_PER_ALARM, False
+    for i in range(pairs):
+        bet = STAKE * outcome * stakes[i]
+        rising = max(wealth[i], 1.0) * (1 + bet)
+        falling = max(wealth[pairs + i], 1.0) * (1 - bet)
+        wealth[i], wealth[pairs + i] = rising, falling
+        raised |= max(rising, falling) >= limit
+    hold[0] = HOLD if raised else max(hold[0] - 1, 0.0)
+    if raised:
+        fill(wealth, 2 * pairs, 0.0)
+    return raised
+
+
+@compiled
+def observe(fit: Fit, checks: Floats, weight: float, fading: float) -> None:
+    """Score the row just taken in: `weight` is w / (1 + w x'Px), and w included `fading`."""
+    p, z = fit.terms, fit.z
+    residual = z[p] * math.sqrt(weight / fading)
+    if weight * z[p] * z[p] <= factor.noise_floor(fit, p):
+        residual = 0.0  # rounding error is anything but random
+    if checks[SCALE] <= factor.NEGLIGIBLE:
+        if residual == 0:
+            return
+        checks[SCALE] = abs(residual)
+    checks[COUNT] += 1
+    checks[SCALE_COUNT] += 1
+
+    # Clipping bounds the bets and the pull of an outlier. The scale and the centre follow the
+    # clipped values, which is what keeps the mean of each outcome at zero.
+    standard = residual / checks[SCALE]
+    size = min(abs(standard), 3.0) - 1
+    signed = _clip(standard, 2.0) - checks[CENTRE]
+    checks[SCALE] *= 1 + size / min(checks[SCALE_COUNT] + 1, MEMORY)
+    previous, checks[PREVIOUS] = checks[PREVIOUS], signed
+    if checks[COUNT] <= WARM_UP:
+        return
+    rate = 1 / min(checks[COUNT] + WARM_UP, MEMORY)
+    checks[CENTRE] = _clip(checks[CENTRE] + rate * signed, MOST_SKEW)
+    checks[LAGGED] += rate * (signed * previous - checks[LAGGED])
+    checks[SQUARED] += rate * ((signed * signed + previous * previous) / 2 - checks[SQUARED])
+
+    # The rotations left each term in z net of the terms before it. Scaled by its pivot it has a
+    # mean square of one. The stakes run on from z into gain, which is spent.
+    mass = weight * (fit.head[MASS] if fit.head[MASS] > 0 else fit.head[N])
+    leverage = 0.0
+    for j in range(p):
+        term = z[j] * math.sqrt(mass / fit.d[j]) if fit.d[j] > 0 else 0.0
+        leverage += term * term
+        z[j] = _clip(term, 1.0)
+    z[p] = _clip(2 * (leverage / max(fit.head[RANK], 1.0) - 1), 1.0)
+    z[p + 1] = 1.0
+
+    wealth = at(checks, WEALTH)
+    _play(at(checks, DRIFT), wealth, z, p, signed)
+    if _play(at(checks, VARIANCE), at(wealth, 2 * p), z, p + 2, size):
+        checks[SCALE_COUNT] = WARM_UP  # let the scale find its new level quickly
+    z[0] = _clip(0.75 * previous, 1.0)
+    _play(at(checks, SERIAL), at(wealth, 4 * p + 4), z, 1, signed)
+
+
+@compiled
+def _evidence(hold: float, wealth: Floats, pairs: int) -> float:
+    """The way from no evidence to an alarm, as 0 to 1."""
+    most = 1.0
+    for i in range(2 * pairs):
+        most = max(most, wealth[i])
+    return 1.0 if hold > 0 else math.log(most) / math.log(2.0 * pairs * ROWS_PER_ALARM)
+
+
+@compiled
+def summarise(checks: Floats, p: int, out: Floats) -> None:
+    """Write the columns of `results.DIAGNOSTICS`."""
+    ready, wealth = checks[COUNT] > WARM_UP, at(checks, WEALTH)
+    out[0] = _evidence(checks[DRIFT], wealth, p) if ready else math.nan
+    out[2] = _evidence(checks[VARIANCE], at(wealth, 2 * p), p + 2) if ready else math.nan
+    out[4] = checks[LAGGED] / checks[SQUARED] if checks[SQUARED] > 0 else math.nan
+    out[1], out[3], out[5] = checks[DRIFT] > 0, checks[VARIANCE] > 0, checks[SERIAL] > 0

@@ -1,0 +1,155 @@
+"""The factor [X y]'W[X y] = R'DR, kept by square-root-free Givens rotations (Gentleman 1974).
+
+R is unit upper triangular and D = diag(d). The last pivot is the residual sum of squares.
+
+Invariant: a term is null exactly when its pivot is 0, and then its row of R is 0 as well.
+"""
+
+from olstream.model.jit import Floats, at, compiled, inlined
+from olstream.model.layout import STEPS_LEFT, Fit, fill, row_of
+
+ROUNDING = 1e-30  # (a few units in the last place)², as pivots are sums of squares
+NEGLIGIBLE = 1e-200  # well clear of the subnormal numbers, which are slow and inexact
+
+
+@compiled
+def noise_floor(fit: Fit, j: int) -> float:
+    """What rounding alone could put in pivot j, given all that is subtracted from its column."""
+    size = fit.ss[j]
+    for i in range(j):
+        r = row_of(fit.r, fit.terms, i)[j]
+        size += r * fit.ss[i] * r
+    return float(ROUNDING * size + NEGLIGIBLE)
+
+
+@inlined
+def rotate(fit: Fit, weight: float) -> float:
+    """Rotate the row in `fit.z` into the factor. A negative weight takes it out.
+
+    Returns w / (1 + w x'Px), or 0 if the row was spent on a null term. Otherwise z[p] is left
+    holding the prediction error, and `gain` the multipliers k, with R M = k for the new R.
+    """
+    p, z = fit.terms, fit.z
+    for i in range(p):
+        zi, d = z[i], fit.d[i]
+        added = weight * zi * zi
+        if zi == 0 or (d == 0 and not added > noise_floor(fit, i)):
+            fit.gain[i] = 0.0
+            continue
+        c, k = d / (d + added), weight * zi / (d + added)
+        fit.d[i], fit.gain[i] = d + added, k
+        weight *= c
+        r, low = row_of(fit.r, p, i), row_of(fit.low, p, i)
+        if c >= 0.5:
+            for j in range(i + 1, p + 1):  # r += k z, as a compensated sum
+                old = r[j]
+                zj = z[j] - zi * old
+                step = k * zj + low[j]
+                new = old + step
+                z[j], r[j], low[j] = zj, new, step - (new - old)
+        else:
+            for j in range(i + 1, p + 1):  # the row outweighs the past, so r + k z would cancel
+                old, zj = r[j], z[j]
+                z[j], r[j], low[j] = zj - zi * old, c * old + k * zj, 0.0
+            if weight == 0:
+                return 0.0
+    fit.d[p] += weight * z[p] * z[p]
+    return weight
+
+
+@compiled
+def include(fit: Fit, x: Floats, y: float, weight: float) -> float:
+    """Add an observation to the factor, and return what `rotate` does."""
+    p = fit.terms
+    for j in range(p):
+        value = x[j]
+        fit.z[j] = value
+        fit.ss[j] += weight * value * value
+    fit.z[p] = y
+    fit.ss[p] += weight * y * y
+    return rotate(fit, weight)
+
+
+@inlined
+def back_substitute(fit: Fit, v: Floats) -> None:
+    """v ← R⁻¹ v, over the terms."""
+    p = fit.terms
+    for i in range(p - 2, -1, -1):
+        r = row_of(fit.r, p, i)
+        # Two running sums, and the newest entry of v last, so that few additions wait on another.
+        even, odd, j = v[i], 0.0, p - 1
+        while j > i + 1:
+            odd -= r[j] * v[j]
+            even -= r[j - 1] * v[j - 1]
+            j -= 2
+        if j > i:
+            odd -= r[j] * v[j]
+        v[i] = even + odd
+
+
+@compiled
+def inverse_row(fit: Fit, i: int, u: Floats) -> float:
+    """Put row i of R⁻¹ in u[i:p], and return P[i, i], as P = R⁻¹ D⁻¹ R⁻ᵀ over the live terms."""
+    p = fit.terms
+    fill(u, p, 0.0)
+    u[i] = 1.0
+    variance = 0.0
+    for k in range(i, p):
+        uk = u[k]
+        if fit.d[k] > 0 and uk != 0:
+            variance += uk * (uk / fit.d[k])
+            r = row_of(fit.r, p, k)
+            for j in range(k + 1, p):
+                u[j] -= uk * r[j]
+    return variance
+
+
+@inlined
+def _make_null(fit: Fit, i: int) -> None:
+    p = fit.terms
+    fit.d[i] = 0.0
+    fill(at(row_of(fit.r, p, i), i + 1), p - i, 0.0)
+    fill(at(row_of(fit.low, p, i), i + 1), p - i, 0.0)
+    fit.head[STEPS_LEFT] = 0.0
+
+
+@compiled
+def scale(fit: Fit, decay: float) -> None:
+    """Multiply every row's weight by `decay`, and clear what has faded to nothing."""
+    p = fit.terms
+    for j in range(p + 1):
+        d, ss = fit.d[j], fit.ss[j]
+        fit.d[j], fit.ss[j] = d * decay, ss * decay
+        if d * decay <= NEGLIGIBLE and d > 0:
+            _make_null(fit, j)
+        if ss * decay <= NEGLIGIBLE and ss > 0:
+            fit.ss[j] = 0.0
+            for i in range(j):
+                row_of(fit.r, p, i)[j] = row_of(fit.low, p, i)[j] = 0.0
+
+
+@inlined
+def near_noise(fit: Fit) -> bool:
+    """An O(p) screen for `drop_noise`.
+
+    R[i, j]² d[i] ≤ ss[j], so while every live pivot is above 1e-13 of its ss, no noise floor
+    reaches that share.
+    """
+    near = False
+    for j in range(fit.terms):
+        near |= (fit.d[j] > 0) & (fit.d[j] <= 1e-13 * fit.ss[j])
+    return near
+
+
+@compiled
+def drop_noise(fit: Fit) -> None:
+    """Make null each term whose pivot has sunk to its noise floor. Later terms inherit its row."""
+    p = fit.terms
+    for i in range(p):
+        d = fit.d[i]
+        if d > 0 and d <= noise_floor(fit, i):
+            r = row_of(fit.r, p, i)
+            for j in range(p + 1):
+                fit.z[j] = r[j] if j > i else 0.0
+            _make_null(fit, i)
+            rotate(fit, d)

@@ -1,0 +1,67 @@
+"""How the kernels are compiled.
+
+They work through raw pointers. Array views would count references and test for negative indices,
+which at a few terms costs more than the arithmetic. So `Fits` checks every shape and slot before
+a call. There is no fast-math: it would optimise the compensated sums away.
+"""
+
+import functools
+from collections.abc import Callable
+from importlib.resources import files
+from types import FunctionType
+from typing import Any, cast
+
+import numpy as np
+import xxhash
+from numba import njit, types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from olstream.compiled import Function, cached
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_SOURCES = sorted(files(__package__).iterdir(), key=lambda file: file.name)
+_VERSION = xxhash.xxh32_hexdigest(
+    b"".join(file.read_bytes() for file in _SOURCES if file.name.endswith(".py"))
+)
+
+
+def compiled(function: Function) -> Function:
+    """A function that only other compiled functions call."""
+    return cast(Function, njit(function, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def inlined(function: Function) -> Function:
+    """The same, for one so small or so hot that a call would show."""
+    return cast(Function, njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
+
+
+@functools.cache
+def _entry(function: Any, case: str) -> Any:
+    twin = FunctionType(function.__code__, function.__globals__)
+    # Numba notices a change to the function's own file only, not to those of its callees. It
+    # names cache files after the function, so the name carries a digest of the whole package.
+    twin.__qualname__ = f"{function.__name__}_{case}_{_VERSION}"
+    return cached(twin, nogil=True, **_OPTIONS)
+
+
+def entry(function: Function, case: str = "") -> Function:
+    """A compiled function for Python to call. Each set of argument types needs its own `case`."""
+    return cast(Function, _entry(function, case))
+
+
+def _at(typing_context: Any, base: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = arguments[0]
+        if isinstance(base, types.Array):
+            start = context.make_array(base)(context, builder, start).data
+        return builder.gep(start, [arguments[1]])
+
+    return types.CPointer(base.dtype)(base, types.intp), generate
+
+
+# at(words, offset): a pointer that many elements into a C-contiguous array, or past a pointer.
+at: Callable[[Any, int], Any] = intrinsic(_at)

@@ -1,0 +1,131 @@
+"""Where a key's numbers lie in its row of float64 words. This is the stored format.
+
+With p terms, the factor has p + 1 columns: the terms and then y. A row of zeros is an unused key.
+
+    head       HEAD words, named below
+    d, ss      p + 1 each: the pivots, and the columns' weighted sums of squares
+    beta       p: the coefficients; 0 for a null term
+    variance   p: the diagonal of P = (X'WX)⁻¹; 0 for a null term
+    trusted    p: how far each variance may fall before the fit is anchored again
+    r, low     p(p + 1)/2 each: R above its unit diagonal, by rows, and its Kahan low words
+    peaks      2(p + 1), with a window: the most that d and ss have been since the last rebuild
+    checks     the rest, with diagnostics
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from olstream import limits
+from olstream.model.jit import Floats, at, inlined
+from olstream.model.settings import Settings
+
+NO_TIME = -(2**62)
+
+N = 0  # rows in the fit
+ROWS = 1  # rows of non-zero weight, ever
+TIME = 2  # the latest event time
+ERROR = 3  # the last row's prediction error
+WEIGHT = 4  # the last non-zero weight, at first 1; so it is 0 only in an unused key
+RANK = 5
+STEPS_LEFT = 6  # until the next anchor; 0 or less asks for one now
+MASS = 7  # under decay, W: the sum of the rows' decay factors
+SHARE = 8  # under decay, W2 / W, where W2 sums their squares and would underflow sooner
+FIRST = 9  # with a window, the number of the oldest kept row
+END = 10  # and the number that the next kept row will get
+REMOVALS = 11  # since the last rebuild
+HEAD = 12
+
+
+class Fit(NamedTuple):
+    """Pointers into one key's words, and to scratch space of p + 1 words each."""
+
+    terms: int
+    head: Floats
+    d: Floats
+    ss: Floats
+    beta: Floats
+    variance: Floats
+    trusted: Floats
+    r: Floats
+    low: Floats
+    peaks: Floats
+    z: Floats  # scratch: the row being rotated in
+    gain: Floats  # scratch: the rotations' multipliers k, and then the gain M
+
+
+class Options(NamedTuple):
+    """`Settings` as the kernels read them."""
+
+    terms: int
+    intercept: int  # 1 or 0, and so also the first term that ridge penalises
+    decay: float  # λ per row
+    half_life_ms: float
+    window_rows: float
+    window_ms: float
+    ridge: float
+    covariance: bool
+    most_kept: float
+
+
+def pack(settings: Settings) -> Floats:
+    """`Options` as an array, which crosses into compiled code much faster than a tuple."""
+    options = Options(
+        settings.terms,
+        int(settings.intercept),
+        0.5 ** (1 / settings.half_life_rows) if settings.half_life_rows else 1.0,
+        settings.half_life_ms,
+        settings.window_rows,
+        settings.window_ms,
+        settings.ridge,
+        settings.covariance,
+        limits.WINDOW_ROWS,
+    )
+    return np.array(options, np.float64)
+
+
+@inlined
+def unpack(a: Floats) -> Options:
+    return Options(np.int64(a[0]), np.int64(a[1]), a[2], a[3], a[4], a[5], a[6], a[7] != 0, a[8])  # type: ignore[arg-type]
+
+
+def fit_width(settings: Settings) -> int:
+    """Words up to the checks."""
+    p = settings.terms
+    return HEAD + 2 * (p + 1) + 3 * p + p * (p + 1) + 2 * (p + 1) * settings.windowed
+
+
+def scratch_width(settings: Settings) -> int:
+    """z and gain, then room for a copy of a fit or for a p × p matrix."""
+    return 2 * (settings.terms + 1) + fit_width(settings)
+
+
+@inlined
+def fit_at(head: Floats, p: int, scratch: Floats) -> Fit:
+    d = at(head, HEAD)
+    ss = at(d, p + 1)
+    beta = at(ss, p + 1)
+    r = at(beta, 3 * p)
+    triangle = p * (p + 1) >> 1
+    low, peaks = at(r, triangle), at(r, 2 * triangle)
+    variance, trusted = at(beta, p), at(beta, 2 * p)
+    return Fit(p, head, d, ss, beta, variance, trusted, r, low, peaks, scratch, at(scratch, p + 1))
+
+
+@inlined
+def row_of(triangle: Floats, p: int, i: int) -> Floats:
+    """Row i of `r` or `low`, to be indexed by column: i + 1 to p."""
+    row: Floats = at(triangle, (i * (2 * p - i - 1) >> 1) - 1)
+    return row
+
+
+@inlined
+def fill(words: Floats, count: int, value: float) -> None:
+    for i in range(count):
+        words[i] = value
+
+
+@inlined
+def copy(source: Floats, target: Floats, count: int) -> None:
+    for i in range(count):
+        target[i] = source[i]

@@ -1,0 +1,42 @@
+"""What kind of fit to keep."""
+
+import math
+from dataclasses import dataclass
+
+from olstream import limits
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Zero switches an option off. An intercept is the first term, and its column holds ones."""
+
+    terms: int
+    intercept: bool
+    half_life_rows: float = 0.0
+    half_life_ms: float = 0.0
+    window_rows: int = 0
+    window_ms: int = 0
+    ridge: float = 0.0
+    diagnostics: bool = False
+    covariance: bool = False
+
+    def __post_init__(self) -> None:
+        spans = (self.half_life_rows, self.half_life_ms, self.window_rows, self.window_ms)
+        if not 1 <= self.terms <= limits.TERMS:
+            raise ValueError(f"a model has 1 to {limits.TERMS} terms, not {self.terms}")
+        if not all(0 <= span < math.inf for span in spans):
+            raise ValueError("a half-life or a window must be above zero and finite")
+        if sum(span > 0 for span in spans) > 1:
+            raise ValueError("set half_life or window, not both")
+        if self.window_rows > limits.WINDOW_ROWS:
+            raise ValueError(f"a window holds at most {limits.WINDOW_ROWS:,} rows")
+        if not 0 <= self.ridge <= limits.MAGNITUDE:
+            raise ValueError(f"ridge must be between 0 and {limits.MAGNITUDE:g}")
+
+    @property
+    def windowed(self) -> bool:
+        return bool(self.window_rows or self.window_ms)
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.half_life_ms or self.window_ms)

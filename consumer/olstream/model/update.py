@@ -1,0 +1,121 @@
+"""Anchored Sherman-Morrison for one key. docs/update.md derives it.
+
+Each row goes into the factor, which yields the gain without a stored P to multiply by. β and the
+diagonal of P then take the Sherman-Morrison step, and now and then are solved afresh: an anchor.
+"""
+
+import math
+
+from olstream.model import factor
+from olstream.model.jit import Floats, at, compiled, inlined
+from olstream.model.layout import (
+    HEAD,
+    MASS,
+    RANK,
+    SHARE,
+    STEPS_LEFT,
+    WEIGHT,
+    Fit,
+    Options,
+    copy,
+    fill,
+    fit_at,
+    row_of,
+)
+
+ANCHOR_STEPS = 32  # or p if that is more, which keeps the O(p³) anchor at O(p²) a row
+ANCHOR_FALL = 1e-3  # a variance that falls by subtraction has lost that many digits
+
+
+@inlined
+def sherman_morrison(fit: Fit, weight: float) -> None:
+    """Step β and P for the row just rotated in, where `weight` is w / (1 + w x'Px)."""
+    gain, error, spread = fit.gain, fit.z[fit.terms], 1 / weight
+    factor.back_substitute(fit, gain)  # M = w P x / (1 + w x'Px)
+    sound = True
+    for j in range(fit.terms):
+        variance = fit.variance[j] - gain[j] * spread * gain[j]  # P ← P − M x'P
+        fit.beta[j] += gain[j] * error  # β ← β + M (y − x'β)
+        fit.variance[j] = variance
+        sound &= variance >= fit.trusted[j]
+    fit.head[STEPS_LEFT] = fit.head[STEPS_LEFT] - 1 if sound else 0.0
+
+
+@compiled
+def anchor(fit: Fit) -> None:
+    """Solve β and the diagonal of P from the factor."""
+    p, rank = fit.terms, 0
+    for i in range(p):
+        live = fit.d[i] > 0
+        rank += live
+        fit.beta[i] = row_of(fit.r, p, i)[p]
+        fit.variance[i] = factor.inverse_row(fit, i, fit.gain) if live else 0.0
+        fit.trusted[i] = ANCHOR_FALL * fit.variance[i]
+    factor.back_substitute(fit, fit.beta)
+    fit.head[RANK] = rank
+    fit.head[STEPS_LEFT] = max(ANCHOR_STEPS, p)
+
+
+@inlined
+def take(fit: Fit, x: Floats, y: float, weight: float) -> float:
+    """Add a row, or with a negative weight remove it. Returns what `factor.rotate` does."""
+    left = factor.include(fit, x, y, weight)
+    if left == 0:
+        fit.head[STEPS_LEFT] = 0.0  # the rank rose, and P has no finite value to step from
+    else:
+        sherman_morrison(fit, left)
+    return left
+
+
+@inlined
+def settle(fit: Fit) -> None:
+    """Finish a row: after this, β and the variances are fit to publish."""
+    if factor.near_noise(fit):
+        factor.drop_noise(fit)
+    if fit.head[STEPS_LEFT] <= 0:
+        anchor(fit)
+
+
+@compiled
+def restart(fit: Fit, options: Options) -> None:
+    """Empty the factor of everything but the ridge penalty."""
+    p = fit.terms
+    fill(fit.d, 2 * (p + 1), 0.0)  # and ss
+    fill(fit.r, p * (p + 1), 0.0)  # and low
+    if options.ridge > factor.NEGLIGIBLE:
+        for j in range(options.intercept, p):
+            fit.d[j] = fit.ss[j] = options.ridge
+    fit.head[STEPS_LEFT] = 0.0
+
+
+@inlined
+def forget(fit: Fit, decay: float) -> None:
+    """Multiply the weight of every row so far by `decay`. That leaves β as it is."""
+    factor.scale(fit, decay)
+    growth = 1 / decay
+    for j in range(2 * fit.terms):  # and trusted
+        fit.variance[j] *= growth
+    fit.head[MASS] *= decay
+    fit.head[SHARE] *= decay
+
+
+@compiled
+def restore_ridge(fit: Fit, options: Options, decay: float) -> None:
+    """Give back the part of the penalty that was forgotten, as one pseudo-row per term."""
+    for j in range(options.intercept, fit.terms):
+        fill(fit.gain, fit.terms, 0.0)
+        fit.gain[j] = 1.0
+        factor.include(fit, fit.gain, 0.0, options.ridge * (1 - decay))
+    fit.head[STEPS_LEFT] = 0.0
+
+
+@compiled
+def trial_error(fit: Fit, x: Floats, y: float) -> float:
+    """y − x'β for a row that stays out of the fit, or NaN if it depends on a null term.
+
+    The row goes into a copy, so that one rule decides what a null term is.
+    """
+    p = fit.terms
+    trial = fit_at(at(fit.gain, p + 1), p, fit.z)
+    copy(fit.head, trial.head, HEAD + 5 * p + 2 + p * (p + 1))
+    return trial.z[p] if factor.include(trial, x, y, fit.head[WEIGHT]) > 0 else math.nan
