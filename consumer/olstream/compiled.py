@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 from numba import njit
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,6 +30,12 @@ class _Store(caching.CompileResultCacheImpl):
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc,unused-ignore]
     _impl_class = _Store
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # The base class first imports all that compiling might need, SciPy included. Loading
+        # needs only Numba's runtime.
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError):
