@@ -14,6 +14,7 @@ demo: $(VENV)/.installed ## Watch a job converge. Needs only Python 3.11+
 	@$(BIN)/olstream demo
 
 test: $(VENV)/.installed-dev ## Run the tests, on real Kafka. ARGS go to pytest
+	$(BIN)/python -c 'import olstream.model; olstream.model.precompile()'
 	$(BIN)/python -m pytest --numprocesses $(TEST_PROCESSES) --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev ## Check style, types and import directions

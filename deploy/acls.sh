@@ -1,0 +1,42 @@
+#!/bin/sh
+# Grants a principal the least that its role needs for one job, under the default topic names.
+# The options after INPUT_TOPIC go to kafka-acls.sh, which must be on the PATH:
+#
+#   deploy/acls.sh worker User:olstream elasticity order-lines --bootstrap-server kafka:9092
+set -eu
+
+usage() {
+    echo "usage: $0 worker|operator|subscriber|producer PRINCIPAL JOB INPUT_TOPIC OPTIONS..." >&2
+    exit 2
+}
+[ $# -ge 5 ] || usage
+role=$1 principal=$2 job=$3 input=$4
+shift 4
+
+allow() { kafka-acls.sh --add --allow-principal "$principal" "$@"; }
+
+case $role in
+worker) # run, replay --rebuild
+    allow "$@" --operation Read --operation DescribeConfigs --topic "$input"
+    allow "$@" --operation Write --operation Create --operation DescribeConfigs \
+        --topic "$job.coefficients" --topic "$job.rejects" \
+        --topic "$job.state" --topic "$job.control" --topic "$job.rekeyed"
+    allow "$@" --operation Read --group "$job" \
+        --topic "$job.state" --topic "$job.control" --topic "$job.rekeyed"
+    # A prefix, since a worker also ends the open transaction of a dead sibling.
+    allow "$@" --operation Write --transactional-id "$job." --resource-pattern-type prefixed
+    ;;
+operator) # check, status, show, watch, plot, rejects, verify, replay to stdout or a file
+    allow "$@" --operation Read --operation DescribeConfigs --topic "$input" \
+        --topic "$job.coefficients" --topic "$job.rejects" \
+        --topic "$job.state" --topic "$job.control" --topic "$job.rekeyed"
+    allow "$@" --operation Describe --group "$job"
+    ;;
+subscriber)
+    allow "$@" --operation Read --topic "$job.coefficients"
+    ;;
+producer)
+    allow "$@" --operation Write --topic "$input"
+    ;;
+*) usage ;;
+esac
