@@ -33,6 +33,14 @@ def model_settings(job: Job) -> Settings:
     )
 
 
+def warm_up(job: Job) -> None:
+    """Compiles, or loads, the kernels. That takes seconds, in which no other thread runs."""
+    fits = Fits(model_settings(job))
+    none, slots = np.empty(0), np.empty(0, np.int64)
+    fits.update(slots, np.empty((0, len(job.formula.terms))), none, none, slots)
+    fits.latest(slots)
+
+
 class Engine:
     """Gives each key a slot of `fits`. Arrays here are indexed by slot, and may be longer.
 
@@ -66,7 +74,9 @@ class Engine:
         """Fits the rows. `offsets` has one entry per message, and defaults to `rows.source`."""
         return self._update(*self._place(rows), offsets, every)
 
-    def feed(self, rows: Rows, offsets: Ints | None = None, every: bool = True) -> Iterator[Records]:
+    def feed(
+        self, rows: Rows, offsets: Ints | None = None, every: bool = True
+    ) -> Iterator[Records]:
         """As `apply`, in slices whose records take little memory."""
         rows, slots = self._place(rows)
         for part in self._slices(len(rows)):
@@ -182,7 +192,7 @@ class Engine:
         self.last[slots] = last  # of a slot's rows, the last one wins
         self.changed[slots] = True
         if results is None:
-            return Records([], np.empty((0, 0)), np.empty(0, np.int64), self.generation)
+            return Records([], np.empty((0, 0)), np.empty(0), self.generation)
         return self._records(slots, results, last)
 
     def _gaps(self, slots: Ints, clock: Ints) -> Ints:
@@ -209,5 +219,5 @@ class Engine:
             results.values[:, fixed + 1 :],
         ]
         table = np.concatenate(columns, axis=1, dtype=np.float64)
-        records = Records(self.names[slots].tolist(), table, last[:, OFFSET], self.generation)
+        records = Records(self.names[slots].tolist(), table, results.time, self.generation)
         return records.where(results.rows >= self.job.output.min_rows)

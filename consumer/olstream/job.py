@@ -17,6 +17,7 @@ from pydantic import (
     ConfigDict,
     Field,
     SecretStr,
+    StrictFloat,
     StrictInt,
     ValidationError,
     field_validator,
@@ -71,11 +72,13 @@ def _span(value: Any) -> Any:
         return _duration(value)
     if not 0 < value < 2**53:
         raise ValueError("a count of rows must be above zero")
-    return value
+    return int(value) if value == int(value) else value
 
 
 # Durations are held as "<n>ms", so that "1h" and "60m" are one spec.
-Duration = Annotated[str, AfterValidator(_duration), Field(json_schema_extra={"pattern": _DURATION})]
+Duration = Annotated[
+    str, AfterValidator(_duration), Field(json_schema_extra={"pattern": _DURATION})
+]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-][A-Za-z0-9._-]*$", max_length=200)]
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=249)]
 Setting = SecretStr | bool | int | float
@@ -154,7 +157,7 @@ class Model(Section):
     """Such as `log(qty) ~ log(price) + promo`. `- 1` drops the intercept."""
     weight: str | None = None
     """The field that holds each row's weight."""
-    half_life: Annotated[StrictInt | float | str, AfterValidator(_span)] | None = None
+    half_life: Annotated[StrictInt | StrictFloat | str, AfterValidator(_span)] | None = None
     """A duration in event time, or a count of the key's rows."""
     window: Annotated[StrictInt | str, AfterValidator(_span)] | None = None
     """A duration in event time, or a count of the key's rows."""

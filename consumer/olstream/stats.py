@@ -15,6 +15,7 @@ class Stats:
     restore_remaining: int = 0  # state-topic offsets left in the restore under way
 
     # Totals of committed work since the process started.
+    offsets: int = 0  # of the topic that the model reads
     rows: int = 0
     records: int = 0
     rejects: Counter[str] = field(default_factory=Counter)  # by Reject.code

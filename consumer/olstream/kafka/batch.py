@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, Message
 
+from olstream.job import Job
 from olstream.records.rows import Headers, Ints, Messages
 
 Place = tuple[str, int]  # a topic and a partition
@@ -21,6 +22,12 @@ SOURCE_LAYOUT = struct.Struct(">qqq")  # partition, offset, timestamp
 offset_of = cast(Callable[[Message], int], Message.offset)
 
 
+def batch_size(job: Job, topic: str) -> int:
+    """How many messages to take at a time. An Arrow block is a batch in itself."""
+    blocks = job.input.format == "arrow" and topic in (job.input.topic, job.model_topic)
+    return 16 if blocks else 4000
+
+
 def fetch(
     consumer: Consumer, most: int, wait: float = 0.1
 ) -> tuple[dict[Place, list[Message]], list[tuple[KafkaError, Message]]]:
@@ -31,7 +38,7 @@ def fetch(
     batch = [first, *consumer.consume(most - 1, 0)]
     errors = list(map(Message.error, batch))
     events = []
-    if errors.count(None) < len(batch):
+    if any(errors):
         events = [(e, message) for e, message in zip(errors, batch, strict=True) if e is not None]
         batch = [message for e, message in zip(errors, batch, strict=True) if e is None]
     runs: dict[Place, list[Message]] = {}

@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,7 +17,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from olstream import limits
 from olstream.errors import OlstreamError, Unavailable
@@ -85,7 +85,9 @@ class Cluster:
         if "debug" not in self._settings:
             self._settings["logger"] = _client_log
 
-    def consumer(self, settings: Mapping[str, Any] = {}, tuning: Mapping[str, Any] = {}) -> Consumer:
+    def consumer(
+        self, settings: Mapping[str, Any] = {}, tuning: Mapping[str, Any] = {}
+    ) -> Consumer:
         """A `read_committed` consumer that commits nothing and never skips expired messages."""
         defaults = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10, **tuning}
         needed = {
@@ -99,7 +101,9 @@ class Cluster:
         }
         return self._client(Consumer, defaults, {**needed, **settings})
 
-    def producer(self, settings: Mapping[str, Any] = {}, tuning: Mapping[str, Any] = {}) -> Producer:
+    def producer(
+        self, settings: Mapping[str, Any] = {}, tuning: Mapping[str, Any] = {}
+    ) -> Producer:
         """An idempotent producer that partitions as Java's does."""
         defaults = {"message.max.bytes": limits.MESSAGE_BYTES + 2**20, **tuning}
         needed = {"enable.idempotence": True, "partitioner": "murmur2_random"}
@@ -148,7 +152,14 @@ class Cluster:
 
     def bounds(self, topic: str, *, uncommitted: bool = False) -> dict[int, range]:
         """Each partition's offsets, up to its first open transaction unless `uncommitted`."""
-        partitions = [TopicPartition(topic, n) for n in range(self.describe(topic).partitions)]
+        return self._bounds(topic, range(self.describe(topic).partitions), uncommitted)
+
+    def span(self, topic: str, partition: int, *, uncommitted: bool = False) -> range:
+        """As `bounds`, for one partition."""
+        return self._bounds(topic, [partition], uncommitted)[partition]
+
+    def _bounds(self, topic: str, numbers: Iterable[int], uncommitted: bool) -> dict[int, range]:
+        partitions = [TopicPartition(topic, number) for number in numbers]
         level = IsolationLevel.READ_UNCOMMITTED if uncommitted else IsolationLevel.READ_COMMITTED
         ends = []
         with attempt(f"list the offsets of {topic}"):
@@ -156,7 +167,9 @@ class Cluster:
                 futures = self.admin.list_offsets(
                     dict.fromkeys(partitions, spec), isolation_level=level, request_timeout=TIMEOUT
                 )
-                ends.append({at.partition: answer.result().offset for at, answer in futures.items()})
+                ends.append(
+                    {at.partition: answer.result().offset for at, answer in futures.items()}
+                )
         low, high = ends
         return {partition: range(low[partition], high[partition]) for partition in sorted(low)}
 
@@ -165,6 +178,35 @@ class Cluster:
         with attempt(f"read the settings of {topic}"):
             entries = self.admin.describe_configs([resource], request_timeout=TIMEOUT)[resource]
             return {name: entry.value for name, entry in entries.result().items()}
+
+    def members(self) -> list[str]:
+        """The ids of the job's workers that are in its group."""
+        name = self.job.name
+        with attempt(f"describe the group {name}"):
+            group = self.admin.describe_consumer_groups([name], request_timeout=TIMEOUT)[
+                name
+            ].result()
+        return [member.group_instance_id or member.member_id for member in group.members]
+
+    def create_topic(self, topic: str, partitions: int, settings: Mapping[str, str] = {}) -> None:
+        """Returns once the topic exists, whoever made it. The broker chooses the replication."""
+        request = NewTopic(topic, partitions, config=dict(settings))
+        try:
+            self.admin.create_topics([request], request_timeout=TIMEOUT)[topic].result()
+        except KafkaException as exception:
+            if exception.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                wanted = "".join(f" --config {name}={value}" for name, value in settings.items())
+                raise OlstreamError(
+                    f"cannot create the topic {topic} ({exception.args[0].str()}). Create it with "
+                    f"`kafka-topics.sh --create --topic {topic} --partitions {partitions}{wanted}`."
+                ) from None
+        deadline = time.monotonic() + TIMEOUT
+        while time.monotonic() < deadline:
+            with suppress(MissingTopic, Unavailable):
+                self.bounds(topic)  # answers once every partition has a leader
+                return
+            time.sleep(0.05)
+        raise Unavailable(f"the new topic {topic} is not ready")
 
 
 def _answers(admin: AdminClient) -> bool:

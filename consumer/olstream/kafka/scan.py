@@ -8,7 +8,7 @@ from contextlib import closing, nullcontext
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from olstream.errors import Unavailable
-from olstream.kafka.batch import fetch, offset_of
+from olstream.kafka.batch import batch_size, fetch, offset_of
 from olstream.kafka.cluster import Cluster, failure
 
 _STALL = 75.0  # seconds without progress; longer than an abandoned transaction stays open
@@ -23,8 +23,6 @@ def scan(
     cluster: Cluster,
     topic: str,
     ranges: Mapping[int, range],
-    *,
-    batch: int = 5000,
     consumer: Consumer | None = None,
 ) -> Generator[tuple[int, list[Message]], None, None]:
     """Yields each partition's committed messages within its range, in order and in batches."""
@@ -36,7 +34,7 @@ def scan(
         try:
             deadline = time.monotonic() + _STALL
             while ends:
-                runs, events = fetch(reader, batch)
+                runs, events = fetch(reader, batch_size(cluster.job, topic))
                 reached = _ends_of_log(topic, events)
                 for (_, partition), messages in runs.items():
                     reached.append((partition, offset_of(messages[-1]) + 1))

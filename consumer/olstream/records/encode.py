@@ -8,9 +8,9 @@ from typing import Protocol
 
 import numpy as np
 import orjson
-from numba import njit
 from numpy.typing import NDArray
 
+from olstream.compiled import cached
 from olstream.job import Job
 from olstream.model import DIAGNOSTICS
 from olstream.records.rows import Ints, Records
@@ -72,6 +72,7 @@ def _template(job: Job, generation: int) -> bytes:
     fields |= {"time": whole, "partition": whole, "offset": whole}
     if job.input.format == "arrow":
         fields["row"] = whole
+    fields["collinear"] = flag
     if job.model.diagnostics:
         holes = {name: flag if kind is bool else number for name, kind in DIAGNOSTICS.items()}
         fields["diagnostics"] = mapping(holes)
@@ -80,7 +81,7 @@ def _template(job: Job, generation: int) -> bytes:
     return mapping(fields) + b"\n"
 
 
-@njit(cache=True, nogil=True)
+@cached
 def _fill(out: Bytes, count: int, template: Bytes, keys: Bytes, numbers: Bytes) -> int:
     """Writes `count` records, and returns their length. `keys` and `numbers` are JSON arrays."""
     one = np.uint64(1)  # unsigned indices spare each access the check for a negative one

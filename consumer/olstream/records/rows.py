@@ -76,12 +76,12 @@ class Routed:
 class Records:
     """Coefficient records by column. In `table`, NaN is null, and the columns are in the order
     of the published fields: n, beta, stderr, sigma, r2, df, error, time, partition, offset, and
-    then row (Arrow input), diagnostics and covariance where the job has them.
+    then row (Arrow input only), collinear, and diagnostics and covariance where the job has them.
     """
 
     names: list[str]  # each record's key
     table: Floats
-    offset: Ints
+    time: Floats  # the table's column of that name
     generation: int
 
     def __len__(self) -> int:
@@ -95,4 +95,4 @@ class Records:
         if keep.all():
             return self
         names = list(compress(self.names, keep.tolist()))
-        return Records(names, self.table[keep], self.offset[keep], self.generation)
+        return Records(names, self.table[keep], self.time[keep], self.generation)

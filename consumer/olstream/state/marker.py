@@ -32,7 +32,7 @@ class Marker(_Versioned):
 
     keys: int = 0
     checksum: int = 0  # the sum of the keys' digests, modulo 2**64
-    clock: int = 0  # the latest event time, by which idle keys are forgotten
+    clock: int | None = None  # the latest event time, by which idle keys are forgotten
 
     rows: int = 0  # of this generation, as are the next two
     rejects: int = 0

@@ -1,0 +1,88 @@
+"""Membership of the job's consumer group.
+
+This consumer fetches nothing. Messages come through another, which the worker points at a
+partition once its state is restored. So ownership changes only inside `poll`, never in mid-batch.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, TopicPartition
+
+from olstream.errors import Stop, Unavailable
+from olstream.kafka.batch import Place
+from olstream.kafka.cluster import Cluster, failure
+
+Handler = Callable[[set[Place]], None]
+
+SESSION_MS = 6000  # the least that a broker allows by default
+
+
+def _ignore(places: set[Place]) -> None:
+    pass
+
+
+class Group:
+    def __init__(
+        self, cluster: Cluster, worker: str, revoked: Handler = _ignore, lost: Handler = _ignore
+    ) -> None:
+        self.places: set[Place] = set()
+        self.joined = False
+        self._worker = worker
+        self._raised: Exception | None = None
+        self._consumer = cluster.consumer(
+            {"group.instance.id": worker, "partition.assignment.strategy": "cooperative-sticky"},
+            tuning={"session.timeout.ms": SESSION_MS, "heartbeat.interval.ms": 500},
+        )
+        job = cluster.job
+        self._consumer.subscribe(
+            sorted({job.input.topic, job.model_topic}),
+            on_assign=self._callback(_ignore, gained=True),
+            on_revoke=self._callback(revoked, gained=False),
+            on_lost=self._callback(lost, gained=False),
+        )
+
+    def poll(self, wait: float = 0) -> None:
+        """Runs the handlers of any rebalance, and raises what they raised."""
+        event = self._consumer.poll(wait)
+        if self._raised:
+            raised, self._raised = self._raised, None
+            raise raised
+        if event is None or (error := event.error()) is None:
+            return
+        if error.fatal() or error.code() in (KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID):
+            raise Stop(
+                "duplicate-id",
+                f"another worker has joined as {self._worker} ({error.str()}). "
+                "Give each its own --id.",
+            )
+        if not isinstance(problem := failure("join the group", error), Unavailable):
+            raise problem
+
+    def metadata(self) -> Any:
+        """The proof of membership that a transaction presents with its offsets."""
+        return self._consumer.consumer_group_metadata()
+
+    def leave(self) -> None:
+        """A static member that merely closes keeps its partitions until its session times out."""
+        try:
+            self._consumer.unsubscribe()
+            for _ in range(100):
+                self._consumer.poll(0.01)
+                if not self._consumer.memberid():
+                    break
+        finally:
+            self._consumer.close()
+
+    def _callback(self, handler: Handler, gained: bool) -> Callable[..., None]:
+        def callback(consumer: Consumer, partitions: list[TopicPartition]) -> None:
+            places = {(partition.topic, partition.partition) for partition in partitions}
+            self.joined = self.joined or gained
+            self.places = self.places | places if gained else self.places - places
+            try:
+                handler(places)
+            except Exception as error:  # the client would lose it, or the rebalance with it
+                self._raised = self._raised or error
+            (consumer.incremental_assign if gained else consumer.incremental_unassign)([])
+
+        return callback

@@ -1,0 +1,242 @@
+"""The work on one partition: fitting its rows or, on the first hop of `rekey`, forwarding them.
+
+A task runs ahead of Kafka while a transaction is open. If that fails, the task is thrown away.
+"""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from confluent_kafka import Message
+
+from olstream.job import Job
+from olstream.kafka.batch import (
+    SOURCE,
+    SOURCE_KEY,
+    SOURCE_LAYOUT,
+    headers_of,
+    offset_of,
+    offsets_of,
+    to_messages,
+)
+from olstream.kafka.rejects import send_rejects
+from olstream.kafka.transaction import Transaction
+from olstream.records.decode import Decoder
+from olstream.records.encode import Encoder
+from olstream.records.rows import NO_TIME, Records, Reject
+from olstream.state import checkpoint
+from olstream.state.marker import Marker
+from olstream.state.store import Entries, Store
+from olstream.stats import Stats
+
+
+@dataclass
+class Tally:
+    """What a task has done since its last commit."""
+
+    rows: int = 0
+    records: int = 0
+    rejects: list[Reject] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+
+
+class Task(ABC):
+    def __init__(self, job: Job, marker: Marker, state_partition: int, decoder: Decoder) -> None:
+        self.job = job
+        self.marker = marker  # the last one committed
+        self.state_partition = state_partition
+        self.position = marker.offset
+        self.tally = Tally()
+        self.dirty = True  # it has something to commit; at first, its claim to the partition
+        # Since when its checkpoint has been behind, by the monotonic clock; None while it is not.
+        self.unsaved_since: float | None = None
+        self._decoder = decoder
+
+    @property
+    def unsent_bytes(self) -> int:
+        """Roughly what `seal` would send."""
+        return 0
+
+    @abstractmethod
+    def feed(self, batch: list[Message], out: Transaction) -> None:
+        """Takes the next messages."""
+
+    def advance(self, offset: int) -> None:
+        if offset > self.position:
+            self.position, self.dirty = offset, True
+
+    def seal(self, out: Transaction, writer: str | None) -> Marker:
+        """Sends what remains to be sent, and returns the marker to commit."""
+        marker, tally = self.marker, self.tally
+        progress = {
+            "offset": self.position,
+            "rows": marker.rows + tally.rows,
+            "rejects": marker.rejects + len(tally.rejects),
+            "skipped": marker.skipped + tally.skipped.total(),
+            "writer": writer,
+            "time": round(time.time() * 1000),
+        }
+        return marker.model_copy(update=progress | self._save(out))
+
+    def committed(self, marker: Marker, state_offset: int) -> None:
+        self.marker, self.tally, self.dirty = marker, Tally(), False
+
+    def report(self, stats: Stats) -> None:
+        """Counts the tally, once it is committed."""
+        if self.marker.topic == self.job.model_topic:
+            stats.offsets += self.position - self.marker.offset
+            stats.rows += self.tally.rows
+        stats.records += self.tally.records
+        stats.skipped.update(self.tally.skipped)
+        stats.rejects.update(reject.code for reject in self.tally.rejects)
+        for code, reason in {reject.code: reject.reason for reject in self.tally.rejects}.items():
+            fields = {"code": code, "reason": reason, "partition": self.marker.partition}
+            logging.getLogger("olstream.rejects").warning("rejected", extra={"fields": fields})
+
+    def checkpoint(self) -> None:  # noqa: B027 - only fits need one
+        """Raises OSError if the disk refuses."""
+
+    def _save(self, out: Transaction) -> dict[str, Any]:
+        return {}
+
+
+class RouteTask(Task):
+    def feed(self, batch: list[Message], out: Transaction) -> None:
+        messages = to_messages(batch)
+        routed = self._decoder.route(messages, self.marker.partitions)
+        topic, rejects = self.job.rekeyed_topic, routed.rejects
+        stamps = messages.timestamps.tolist()
+        sendable = []
+        columns = routed.source, routed.keys, routed.values, routed.partitions
+        for index, key, value, partition in zip(*columns, strict=True):
+            message = batch[index]
+            source = SOURCE_LAYOUT.pack(self.marker.partition, offset_of(message), stamps[index])
+            headers = [*headers_of(message), (SOURCE_KEY, messages.keys[index]), (SOURCE, source)]
+            if out.fits(topic, key, value, headers):
+                sendable.append((key, value, partition, headers))
+            else:
+                rejects.append(Reject(index, "size", f"the message is too large for {topic}"))
+        if sendable:
+            out.send(topic, *zip(*sendable, strict=True))
+        send_rejects(self.job, out, batch, rejects)
+        self.tally.rows += len(sendable)
+        self.tally.rejects += rejects
+        self.tally.skipped += routed.skipped
+        self.advance(offset_of(batch[-1]) + 1)
+
+
+class FitTask(Task):
+    def __init__(
+        self,
+        marker: Marker,
+        decoder: Decoder,
+        encoder: Encoder,
+        store: Store,
+        state_topic_id: str,
+        checkpointed: bool,
+    ) -> None:
+        super().__init__(store.engine.job, marker, marker.partition, decoder)
+        self.engine = store.engine
+        self.unsaved_since = None if checkpointed else time.monotonic()
+        self._encoder = encoder
+        self._store = store
+        self._rebuilding = marker.rebuilding
+        self._checkpointed = marker.checkpointed
+        self._state_topic_id = state_topic_id
+        self._state_offset = 0
+
+    @property
+    def unsent_bytes(self) -> int:
+        fits, rows = self.engine.fits, self.tally.rows
+        return 8 * (min(rows, len(self.engine.slots)) * fits.width + rows * fits.row_width)
+
+    def feed(self, batch: list[Message], out: Transaction) -> None:
+        if self._rebuilding:
+            below = bisect_left(batch, self.marker.floor, key=offset_of)
+            self._fit(batch[:below], out)
+            batch = batch[below:]
+            if batch:
+                self.advance(self.marker.floor)
+                self._end_rebuild(out)
+        self._fit(batch, out)
+
+    def committed(self, marker: Marker, state_offset: int) -> None:
+        moved = (marker.checksum, marker.rebuilding) != (
+            self.marker.checksum,
+            self.marker.rebuilding,
+        )
+        if moved and self.unsaved_since is None:
+            self.unsaved_since = time.monotonic()
+        self._state_offset = state_offset
+        super().committed(marker, state_offset)
+
+    def checkpoint(self) -> None:
+        if self.unsaved_since is None:
+            return
+        assert not self.dirty, "a checkpoint holds committed state only"
+        header = checkpoint.Header(
+            state_topic_id=self._state_topic_id, state_offset=self._state_offset, marker=self.marker
+        )
+        path = checkpoint.checkpoint_path(self.job, self.marker.partition)
+        checkpoint.write(path, header, self._store.snapshot())
+        self.unsaved_since, self._checkpointed = None, round(time.time() * 1000)
+
+    def _fit(self, batch: list[Message], out: Transaction) -> None:
+        if not batch:
+            return
+        rows = self._decoder.decode(to_messages(batch, self.job.input.rekeyed))
+        refused = len(rows.rejects)
+        every = self.job.output.emit == "every" and not self._rebuilding
+        for records in self.engine.feed(rows, offsets_of(batch), every):
+            self._publish(records, out)
+        if not self._rebuilding:
+            send_rejects(self.job, out, batch, rows.rejects)
+        self.tally.rows += len(rows) - (len(rows.rejects) - refused)
+        self.tally.rejects += rows.rejects
+        self.tally.skipped += rows.skipped
+        self.advance(offset_of(batch[-1]) + 1)
+
+    def _save(self, out: Transaction) -> dict[str, Any]:
+        if self._rebuilding and self.position >= self.marker.floor:
+            self._end_rebuild(out)
+        if self.job.output.emit == "latest" and not self._rebuilding:
+            for records in self.engine.each_latest(changed_only=True):
+                self._publish(records, out)
+        self._save_fits(out)
+        return {
+            "keys": len(self.engine.slots),
+            "checksum": self._store.checksum,
+            "clock": None if self.engine.clock == NO_TIME else self.engine.clock,
+            "rebuilding": self._rebuilding,
+            "checkpointed": self._checkpointed,
+        }
+
+    def _save_fits(self, out: Transaction) -> None:
+        if len(idle := self.engine.idle()):
+            self._delete(*self._store.forget(idle, defer=self._rebuilding), out)
+        for keys, values in self._store.changes():
+            out.send(self.job.state_topic, keys, values, self.state_partition)
+
+    def _end_rebuild(self, out: Transaction) -> None:
+        """Subscribers move from the old generation's last records straight to the new one's."""
+        self._save_fits(out)
+        self._delete(*self._store.purge(), out)
+        held_back = set(self.engine.slots)
+        for records in self.engine.each_latest():
+            self._publish(records, out)
+            held_back.difference_update(records.names)
+        self._delete([name.encode() for name in held_back], Entries([], []), out)
+        self._rebuilding = False
+
+    def _publish(self, records: Records, out: Transaction) -> None:
+        if len(records):
+            out.send(self.job.output_topic, records.keys, self._encoder.encode(records))
+            self.tally.records += len(records)
+
+    def _delete(self, keys: list[bytes], state: Entries, out: Transaction) -> None:
+        out.send(self.job.output_topic, keys, [None] * len(keys))
+        out.send(self.job.state_topic, state.keys, state.values, self.state_partition)

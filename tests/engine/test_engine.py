@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from olstream.engine import Engine
+from olstream.records.encode import JsonEncoder
+from olstream.records.rows import Records
+from tests.engine.helpers import make_job, make_rows
+from tests.support.data import REPOSITORY
+
+
+def published(job, records):
+    return [json.loads(text) for text in JsonEncoder(job).encode(records)]
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(st.lists(st.text(), min_size=1), st.floats(allow_infinity=False))
+def test_any_key_and_number_round_trips(keys, number):
+    job = make_job("y ~ a - 1")
+    table = np.array([[3, number, 1.0, 0.5, 0.25, 2.5, -1, 1.79e12, 2, 2**52, 1]] * len(keys))
+    value = None if np.isnan(number) else number
+    fixed = {"version": 1, "job": "job", "spec": job.spec, "generation": 7}
+    expected = {"n": 3, "beta": {"a": value}, "stderr": {"a": 1.0}, "sigma": 0.5, "r2": 0.25}
+    expected |= {"df": 2.5, "error": -1.0, "time": 1_790_000_000_000, "partition": 2}
+    expected |= {"offset": 2**52, "collinear": True}
+    got = published(job, Records(keys, table, table[:, 7], 7))
+    assert repr(got) == repr([fixed | {"key": key} | expected for key in keys])
+
+
+def test_latest_is_each_keys_last_record():
+    job = make_job(model={"diagnostics": True}, output={"covariance": True})
+    engine = Engine(job)
+    last = {record["key"]: record for record in published(job, engine.apply(make_rows(300)))}
+    assert {record["key"]: record for record in published(job, engine.latest())} == last
+
+
+def test_min_rows_holds_back_first_records_only():
+    rows, plain, job = make_rows(200), make_job(), make_job(output={"min_rows": 10})
+    everything = published(plain, Engine(plain).apply(rows))
+    assert published(job, Engine(job).apply(rows)) == [r for r in everything if r["n"] >= 10]
+
+
+def test_a_key_idle_past_forget_after_starts_afresh():
+    job, rows = make_job(state={"forget_after": "10s"}), make_rows(400)
+    clock, seen, counts, expected = -np.inf, {}, {}, []
+    for key, time in zip(rows.key_index, rows.time, strict=True):
+        clock = max(clock, time)
+        counts[key] = counts[key] + 1 if clock - seen.get(key, -np.inf) <= 10_000 else 1
+        seen[key] = clock
+        expected.append(counts[key])
+    engine = Engine(job)
+    assert [record["n"] for record in published(job, engine.apply(rows))] == expected
+    idle = {rows.keys[key] for key, time in seen.items() if clock - time > 10_000}
+    assert idle and set(engine.expire()) == idle
+    assert set(engine.latest().names) == set(rows.keys) - idle
+
+
+def test_rows_of_a_key_owned_elsewhere_are_rejected():
+    rows = make_rows(100)
+    engine = Engine(make_job(), 0, owned=lambda keys: np.array([key != "k1" for key in keys]))
+    assert "k1" not in engine.apply(rows).names
+    assert [r.source for r in rows.rejects] == np.flatnonzero(rows.key_index == 1).tolist()
+
+
+GROW = """
+import json, resource, sys
+import numpy as np
+from olstream.engine import Engine
+from olstream.errors import Stop
+from tests.engine.helpers import make_job, make_rows
+engine = Engine(make_job(model=json.loads(sys.argv[1]), state={"max_memory_mb": 500}))
+rows = make_rows(20_000)
+rows.key_index = np.arange(20_000) % int(sys.argv[2])
+try:
+    for batch in range(2000):
+        rows.keys = [f"{batch}-{n}" for n in range(int(sys.argv[2]))]
+        engine.apply(rows, every=False)
+except Stop as stop:
+    print(stop.code, batch, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in KiB on Linux")
+@pytest.mark.parametrize(("model", "keys"), [({}, 20_000), ({"window": 100_000}, 2)])
+def test_growth_is_refused_below_the_memory_limit(model, keys):
+    command = [sys.executable, "-c", GROW, json.dumps(model), str(keys)]
+    code, batches, peak = subprocess.check_output(command, text=True, cwd=REPOSITORY).split()
+    assert code == "memory-limit" and int(batches) > 5 and int(peak) <= 500

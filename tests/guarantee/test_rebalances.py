@@ -1,0 +1,114 @@
+"""Partitions move between workers, some of which do not know it."""
+
+import signal
+
+import pytest
+
+from tests.guarantee.harness import (
+    SHORT_SESSION,
+    caught_up,
+    elsewhere,
+    frozen,
+    load,
+    logged,
+    owners,
+    start_faulty,
+    stop,
+)
+from tests.support.checker import check, observations
+from tests.support.jobs import wait_for
+
+
+@pytest.mark.parametrize(
+    "sections", [{}, {"input": {"key": "id"}, "model": {"window": 40}}], ids=["plain", "rekeyed"]
+)
+def test_scaling_from_one_to_three_to_one_under_load(make_rig, sections):
+    """So partitions move from A to B and back, to a worker whose memory of them is stale."""
+    rig = make_rig(**sections)
+    share = 2 if sections else 1
+    with load(rig) as sent:
+        first = rig.start()
+        wait_for(lambda: owners(rig) == [3 * share])
+        caught_up(rig)
+        others = [rig.start(), rig.start(path=elsewhere(rig, "empty-disk"))]
+        wait_for(lambda: owners(rig) == [share] * 3)
+        caught_up(rig)
+        for worker in others:
+            logged(worker, "resuming")
+            stop(worker)
+        wait_for(lambda: owners(rig) == [3 * share])
+        caught_up(rig)
+    stop(first)
+    rig.run()
+    assert check(rig) == sum(map(len, sent))
+
+
+def test_a_partition_moves_during_its_restore(make_rig):
+    rig = make_rig(kafka=SHORT_SESSION | {"max.poll.interval.ms": 3000})
+    rig.produce(observations(300, keys=40))
+    rig.run()
+    gate = rig.folder / "gate"
+    with load(rig) as sent:
+        slow = start_faulty(rig, "restore", path=elsewhere(rig, "slow"), GATE=str(gate))
+        logged(slow, "FAULT")
+        other = rig.start()
+        wait_for(lambda: owners(rig) == [1, 2])
+        logged(other, "resuming")
+        assert "resuming" not in slow.log.read_text()
+        gate.touch()
+        caught_up(rig)
+    caught_up(rig)
+    stop(slow)
+    stop(other)
+    assert check(rig) == 300 + sum(map(len, sent))
+
+
+def wake_a_zombie(rig, step, off=""):
+    """Freezes a worker at a step, or while idle. Another takes over, and then the first wakes."""
+    rig.produce(observations(200))
+    zombie = start_faulty(rig, f"{step} freeze", path=elsewhere(rig, "zombie"), OFF=off)
+    if step == "idle":
+        caught_up(rig)
+        zombie.send_signal(signal.SIGSTOP)
+    frozen(zombie)
+    rig.produce(observations(200, seed=1))
+    successor = start_faulty(rig, "", OFF=off)
+    caught_up(rig)
+    zombie.send_signal(signal.SIGCONT)
+    return zombie, successor
+
+
+@pytest.mark.parametrize(
+    ("step", "off"), [("idle", ""), ("offsets", ""), ("record", ""), ("fitted", "takeover-fence")]
+)
+def test_a_worker_frozen_past_its_session(make_rig, step, off):
+    rig = make_rig(kafka=SHORT_SESSION)
+    workers = wake_a_zombie(rig, step, off)
+    with load(rig, keys=12) as sent:
+        wait_for(lambda: owners(rig) == [1, 2])
+        caught_up(rig)
+    caught_up(rig)
+    for worker in workers:
+        stop(worker)
+    assert check(rig) == 400 + sum(map(len, sent))
+
+
+def test_the_checker_fails_without_fencing(make_rig):
+    rig = make_rig(kafka=SHORT_SESSION)
+    wake_a_zombie(rig, "fitted", off="takeover-fence membership")
+    wait_for(lambda: len(rig.records()) > 400)
+    with pytest.raises(AssertionError, match="a record twice"):
+        check(rig)
+
+
+def test_two_workers_with_one_id_do_not_both_run(rig):
+    rig.produce(observations(100))
+    first = rig.start("run", "--id", "twin")
+    caught_up(rig)
+    rig.produce(observations(100, seed=1))
+    second = rig.start("run", "--id", "twin")
+    assert first.wait(90) == 3
+    assert "duplicate-id" in first.log.read_text()
+    caught_up(rig)
+    stop(second)
+    assert check(rig) == 200

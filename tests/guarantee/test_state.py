@@ -1,0 +1,165 @@
+"""The checkpoint is only a shortcut, and the state topic is the truth."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
+from olstream.errors import Stop
+from olstream.kafka.recovery import Recovery
+from olstream.state.checkpoint import checkpoint_path
+from tests.support.checker import check, observations
+from tests.support.jobs import wait_for
+
+
+def test_a_restart_reads_the_checkpoint_and_not_the_state_topic(rig, monkeypatch):
+    rig.produce(observations(200))
+    rig.run()
+    read, entries = Recovery._read_topic, []
+
+    def spy(*arguments):
+        for batch in read(*arguments):
+            entries.extend(batch.keys)
+            yield batch
+
+    monkeypatch.setattr(Recovery, "_read_topic", spy)
+    rig.produce(observations(200, seed=1))
+    rig.run()
+    assert entries == []
+    assert check(rig) == 400
+
+
+@pytest.mark.parametrize("model", [{}, {"window": 40}], ids=["plain", "window"])
+def test_a_spoilt_checkpoint_costs_only_time(make_rig, caplog, model):
+    rig, other = make_rig(model=model, partitions=2), make_rig(model=model, partitions=2)
+    for each, seed in ((rig, 0), (other, 99)):
+        each.produce(observations(400, seed=seed))
+        each.run()
+    path = checkpoint_path(rig.job, 0)
+    stale = path.read_bytes()
+
+    def flipped():
+        data = bytearray(path.read_bytes())
+        data[len(data) // 2] ^= 1
+        return data
+
+    spoilers = [
+        (path.unlink, 0),
+        (lambda: path.write_bytes(path.read_bytes()[:-20]), 1),
+        (lambda: path.write_bytes(flipped()), 1),
+        (lambda: path.write_bytes(stale), 0),
+        (lambda: shutil.copy(checkpoint_path(other.job, 0), path), 1),
+        (lambda: shutil.copy(checkpoint_path(rig.job, 1), path), 1),
+    ]
+    for seed, (spoil, warnings) in enumerate(spoilers, 1):
+        spoil()
+        caplog.clear()
+        rig.produce(observations(100, seed=seed))
+        rig.run()
+        assert caplog.messages.count("ignoring a checkpoint") == warnings
+    assert check(rig) == 1000
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk(rig, monkeypatch):
+    rig.produce(observations(200))
+    rig.run()
+    before = checkpoint_path(rig.job, 0).read_bytes()
+    opener = Path.open
+
+    def full(path, *arguments, **options):
+        return opener(Path("/dev/full") if path.suffix == ".tmp" else path, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", full)
+        rig.produce(observations(200, seed=1))
+        assert rig.run().checkpoint_failures == 3
+    assert checkpoint_path(rig.job, 0).read_bytes() == before
+    rig.produce(observations(200, seed=2))
+    rig.run()
+    assert check(rig) == 600
+
+
+def compact_eagerly(rig):
+    settings = {"segment.ms": "100", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "1"}
+    entries = [
+        ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+        for name, value in settings.items()
+    ]
+    resource = ConfigResource("topic", rig.job.state_topic, incremental_configs=entries)
+    rig.admin.incremental_alter_configs([resource])[resource].result()
+
+
+@pytest.mark.parametrize("model", [{}, {"window": 40}], ids=["plain", "window"])
+def test_a_state_topic_that_has_been_compacted(make_rig, model):
+    rig = make_rig(partitions=1, model=model)
+    rig.produce(observations(600))
+    rig.run()
+    compact_eagerly(rig)
+    for seed in (1, 2):
+        rig.produce(observations(600, seed=seed))
+        rig.run()
+
+    def first_commit_is_gone():
+        rig.run()  # only a write rolls the segment
+        return rig.read(rig.job.state_topic)[0].offset() > 12
+
+    wait_for(first_commit_is_gone)
+    shutil.rmtree(rig.folder / "state")
+    rig.produce(observations(200, seed=3))
+    rig.run()
+    assert check(rig) == 2000
+
+
+def test_a_purged_tombstone_does_not_revive_a_forgotten_key(make_rig, caplog):
+    rig = make_rig(partitions=1, input={"time": "t"}, state={"forget_after": "1s"})
+    row = {"a": 1, "b": 2, "y": 3}
+    rig.produce([("gone", row | {"t": 0}), ("kept", row | {"t": 900})])
+    rig.run()
+    stale = checkpoint_path(rig.job, 0).read_bytes()
+    compact_eagerly(rig)
+    rig.produce([("kept", row | {"t": 1500})])
+
+    def purged():
+        rig.run()
+        return b"kgone" not in {message.key() for message in rig.read(rig.job.state_topic)}
+
+    wait_for(purged)
+    checkpoint_path(rig.job, 0).write_bytes(stale)
+    assert rig.run().keys == 1
+    assert "ignoring a checkpoint" in caplog.messages
+    latest = {m.key(): m.value() for m in rig.read(rig.job.output_topic)}
+    assert latest[b"gone"] is None and json.loads(latest[b"kept"])["n"] == 2
+
+
+def test_a_state_topic_that_ends_in_an_abort_marker(make_rig):
+    rig = make_rig(partitions=1)
+    rig.produce(observations(200))
+    rig.run()
+    genuine = rig.read(rig.job.state_topic)
+    producer = rig.transactional_producer()
+    producer.begin_transaction()
+    for message in genuine[:1] + genuine[:-2] * 20:  # old markers and fits, with nothing after
+        producer.produce(rig.job.state_topic, message.value(), message.key(), 0)
+    producer.flush()
+    producer.abort_transaction()
+    shutil.rmtree(rig.folder / "state")
+    rig.produce(observations(200, seed=1))
+    rig.run()
+    assert check(rig) == 400
+
+
+def test_a_state_topic_that_has_lost_records_stops_the_job(make_rig):
+    rig = make_rig(partitions=1)
+    rig.produce(observations(200))
+    rig.run()
+    rig.producer().produce(rig.job.state_topic, None, b"kkey-3", 0)
+    rig.producer().flush()
+    rig.run()  # puts a marker after the deletion
+    shutil.rmtree(rig.folder / "state")
+    with pytest.raises(Stop, match=r"state-damaged.*--rebuild"):
+        rig.run()
+    assert rig.start("replay", "--rebuild").wait(90) == 0
+    assert check(rig) == 12
