@@ -4,6 +4,8 @@ Numba's own `cache=True` fails on a read-only or full disk, and cannot read a ca
 write, such as one built into an image.
 """
 
+# mypy: allow-untyped-calls
+
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 from numba import njit
 from numba.core import caching
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,7 +30,7 @@ class _Store(caching.CompileResultCacheImpl):
     _locator_classes = [caching.UserProvidedCacheLocator, _Installed, caching.UserWideCacheLocator]  # noqa: RUF012
 
 
-class _Cache(caching.FunctionCache):  # type: ignore[misc,unused-ignore]
+class _Cache(caching.FunctionCache):
     _impl_class = _Store
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

@@ -16,7 +16,7 @@ import math
 
 from olstream.model import factor
 from olstream.model.jit import Floats, at, compiled, inlined
-from olstream.model.layout import MASS, RANK, Fit, N, fill
+from olstream.model.layout import MASS, RANK, SHARE, Fit, N, Options, fill
 
 ROWS_PER_ALARM = 10_000
 WARM_UP = 10  # residuals that only set the scale
@@ -48,38 +48,42 @@ def _play(hold: Floats, wealth: Floats, stakes: Floats, pairs: int, outcome: flo
         falling = max(wealth[pairs + i], 1.0) * (1 - bet)
         wealth[i], wealth[pairs + i] = rising, falling
         raised |= max(rising, falling) >= limit
-    hold[0] = HOLD if raised else max(hold[0] - 1, 0.0)
     if raised:
+        hold[0] = HOLD
         fill(wealth, 2 * pairs, 0.0)
     return raised
 
 
 @compiled
-def observe(fit: Fit, checks: Floats, weight: float, fading: float) -> None:
+def observe(fit: Fit, options: Options, checks: Floats, weight: float, fading: float) -> None:
     """Score the row just taken in: `weight` is w / (1 + w x'Px), and w included `fading`."""
     p, z = fit.terms, fit.z
-    residual = z[p] * math.sqrt(weight / fading)
+    for hold in range(DRIFT, WEALTH):
+        checks[hold] = max(checks[hold] - 1, 0.0)
     if weight * z[p] * z[p] <= factor.noise_floor(fit, p):
-        residual = 0.0  # rounding error is anything but random
-    if checks[SCALE] <= factor.NEGLIGIBLE:
-        if residual == 0:
-            return
-        checks[SCALE] = abs(residual)
+        return  # the residual is rounding error, which is anything but random
+    residual = z[p] * math.sqrt(weight / fading)
     checks[COUNT] += 1
     checks[SCALE_COUNT] += 1
+    if checks[COUNT] <= WARM_UP:
+        checks[SCALE] += (abs(residual) - checks[SCALE]) / checks[COUNT]
+        return
 
     # Clipping bounds the bets and the pull of an outlier. The scale and the centre follow the
     # clipped values, which is what keeps the mean of each outcome at zero.
     standard = residual / checks[SCALE]
     size = min(abs(standard), 3.0) - 1
     signed = _clip(standard, 2.0) - checks[CENTRE]
-    checks[SCALE] *= 1 + size / min(checks[SCALE_COUNT] + 1, MEMORY)
+    checks[SCALE] *= 1 + size / min(checks[SCALE_COUNT] / 2, MEMORY)
     previous, checks[PREVIOUS] = checks[PREVIOUS], signed
-    if checks[COUNT] <= WARM_UP:
-        return
     rate = 1 / min(checks[COUNT] + WARM_UP, MEMORY)
     checks[CENTRE] = _clip(checks[CENTRE] + rate * signed, MOST_SKEW)
-    checks[LAGGED] += rate * (signed * previous - checks[LAGGED])
+    # Under decay the intercept chases each residual, which pushes the next one the other way.
+    chase = (
+        options.intercept * (1 - fit.head[SHARE]) / fit.head[MASS] if fit.head[MASS] > 1 else 0.0
+    )
+    following = _clip(signed + chase * previous, 2.0 + MOST_SKEW)
+    checks[LAGGED] += rate * (following * previous - checks[LAGGED])
     checks[SQUARED] += rate * ((signed * signed + previous * previous) / 2 - checks[SQUARED])
 
     # The rotations left each term in z net of the terms before it. Scaled by its pivot it has a
@@ -90,7 +94,7 @@ def observe(fit: Fit, checks: Floats, weight: float, fading: float) -> None:
         term = z[j] * math.sqrt(mass / fit.d[j]) if fit.d[j] > 0 else 0.0
         leverage += term * term
         z[j] = _clip(term, 1.0)
-    z[p] = _clip(2 * (leverage / max(fit.head[RANK], 1.0) - 1), 1.0)
+    z[p] = _clip(leverage / max(fit.head[RANK], 1.0) - 1, 0.5)
     z[p + 1] = 1.0
 
     wealth = at(checks, WEALTH)
@@ -98,7 +102,7 @@ def observe(fit: Fit, checks: Floats, weight: float, fading: float) -> None:
     if _play(at(checks, VARIANCE), at(wealth, 2 * p), z, p + 2, size):
         checks[SCALE_COUNT] = WARM_UP  # let the scale find its new level quickly
     z[0] = _clip(0.75 * previous, 1.0)
-    _play(at(checks, SERIAL), at(wealth, 4 * p + 4), z, 1, signed)
+    _play(at(checks, SERIAL), at(wealth, 4 * p + 4), z, 1, following)
 
 
 @compiled

@@ -12,6 +12,14 @@ ROUNDING = 1e-30  # (a few units in the last place)², as pivots are sums of squ
 NEGLIGIBLE = 1e-200  # well clear of the subnormal numbers, which are slow and inexact
 
 
+@inlined
+def add(total: float, low: float, step: float) -> tuple[float, float]:
+    """Kahan's sum: `low` carries what earlier additions rounded away."""
+    step += low
+    new = total + step
+    return new, step - (new - total)
+
+
 @compiled
 def noise_floor(fit: Fit, j: int) -> float:
     """What rounding alone could put in pivot j, given all that is subtracted from its column."""
@@ -41,12 +49,10 @@ def rotate(fit: Fit, weight: float) -> float:
         weight *= c
         r, low = row_of(fit.r, p, i), row_of(fit.low, p, i)
         if c >= 0.5:
-            for j in range(i + 1, p + 1):  # r += k z, as a compensated sum
+            for j in range(i + 1, p + 1):
                 old = r[j]
-                zj = z[j] - zi * old
-                step = k * zj + low[j]
-                new = old + step
-                z[j], r[j], low[j] = zj, new, step - (new - old)
+                z[j] = zj = z[j] - zi * old
+                r[j], low[j] = add(old, low[j], k * zj)
         else:
             for j in range(i + 1, p + 1):  # the row outweighs the past, so r + k z would cancel
                 old, zj = r[j], z[j]

@@ -23,6 +23,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _SOURCES = sorted(files(__package__).iterdir(), key=lambda file: file.name)
 _VERSION = xxhash.xxh32_hexdigest(
     b"".join(file.read_bytes() for file in _SOURCES if file.name.endswith(".py"))
@@ -31,12 +32,12 @@ _VERSION = xxhash.xxh32_hexdigest(
 
 def compiled(function: Function) -> Function:
     """A function that only other compiled functions call."""
-    return cast(Function, njit(function, no_cpython_wrapper=True, **_OPTIONS))
+    return cast(Function, njit(function, **_INTERNAL))
 
 
 def inlined(function: Function) -> Function:
     """The same, for one so small or so hot that a call would show."""
-    return cast(Function, njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
+    return cast(Function, njit(function, forceinline=True, **_INTERNAL))
 
 
 @functools.cache
@@ -64,4 +65,4 @@ def _at(typing_context: Any, base: Any, offset: Any) -> Any:
 
 
 # at(words, offset): a pointer that many elements into a C-contiguous array, or past a pointer.
-at: Callable[[Any, int], Any] = intrinsic(_at)
+at = cast(Callable[[Any, int], Any], intrinsic(_at))

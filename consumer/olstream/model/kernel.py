@@ -127,7 +127,7 @@ def update_rows(
             head[ERROR] = fit.z[p] if left > 0 else math.nan
             if checks_at is not None:  # noqa: SIM102 - Numba prunes only a test that stands alone
                 if left > 0:
-                    diagnostics.observe(fit, at(head, checks_at), left, fading)
+                    diagnostics.observe(fit, options, at(head, checks_at), left, fading)
         else:
             head[ERROR] = update.trial_error(fit, x, y)
         if decay < 1 and options.ridge > 0:

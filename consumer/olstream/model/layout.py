@@ -5,6 +5,7 @@ With p terms, the factor has p + 1 columns: the terms and then y. A row of zeros
     head       HEAD words, named below
     d, ss      p + 1 each: the pivots, and the columns' weighted sums of squares
     beta       p: the coefficients; 0 for a null term
+    beta_low   p: their Kahan low words
     variance   p: the diagonal of P = (X'WX)⁻¹; 0 for a null term
     trusted    p: how far each variance may fall before the fit is anchored again
     r, low     p(p + 1)/2 each: R above its unit diagonal, by rows, and its Kahan low words
@@ -45,6 +46,7 @@ class Fit(NamedTuple):
     d: Floats
     ss: Floats
     beta: Floats
+    beta_low: Floats
     variance: Floats
     trusted: Floats
     r: Floats
@@ -92,7 +94,7 @@ def unpack(a: Floats) -> Options:
 def fit_width(settings: Settings) -> int:
     """Words up to the checks."""
     p = settings.terms
-    return HEAD + 2 * (p + 1) + 3 * p + p * (p + 1) + 2 * (p + 1) * settings.windowed
+    return HEAD + 2 * (p + 1) + 4 * p + p * (p + 1) + 2 * (p + 1) * settings.windowed
 
 
 def scratch_width(settings: Settings) -> int:
@@ -105,11 +107,12 @@ def fit_at(head: Floats, p: int, scratch: Floats) -> Fit:
     d = at(head, HEAD)
     ss = at(d, p + 1)
     beta = at(ss, p + 1)
-    r = at(beta, 3 * p)
+    r = at(beta, 4 * p)
     triangle = p * (p + 1) >> 1
     low, peaks = at(r, triangle), at(r, 2 * triangle)
-    variance, trusted = at(beta, p), at(beta, 2 * p)
-    return Fit(p, head, d, ss, beta, variance, trusted, r, low, peaks, scratch, at(scratch, p + 1))
+    beta_low, variance, trusted = at(beta, p), at(beta, 2 * p), at(beta, 3 * p)
+    z, gain = scratch, at(scratch, p + 1)
+    return Fit(p, head, d, ss, beta, beta_low, variance, trusted, r, low, peaks, z, gain)
 
 
 @inlined

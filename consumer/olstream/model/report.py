@@ -62,8 +62,8 @@ def report(fit: Fit, options: Options, out: Floats) -> float:
         out[1 + p + j] = stderr if live else math.nan
     tail = at(out, 1 + 2 * p)
     tail[0] = _finite(math.sqrt(spread / share))
-    tail[1] = explained / total if total > factor.ROUNDING * fit.ss[p] else math.nan
-    tail[2] = df
+    tail[1] = _finite(explained / total) if total > factor.ROUNDING * fit.ss[p] else math.nan
+    tail[2] = _finite(df)
     tail[3] = _finite(head[ERROR]) if head[WEIGHT] > 0 else math.nan
     tail[4] = head[TIME] if head[WEIGHT] > 0 and head[TIME] != NO_TIME else math.nan
     tail[5] = head[ROWS]

@@ -9,7 +9,6 @@ import math
 from olstream.model import factor
 from olstream.model.jit import Floats, at, compiled, inlined
 from olstream.model.layout import (
-    HEAD,
     MASS,
     RANK,
     SHARE,
@@ -30,14 +29,16 @@ ANCHOR_FALL = 1e-3  # a variance that falls by subtraction has lost that many di
 @inlined
 def sherman_morrison(fit: Fit, weight: float) -> None:
     """Step β and P for the row just rotated in, where `weight` is w / (1 + w x'Px)."""
-    gain, error, spread = fit.gain, fit.z[fit.terms], 1 / weight
-    factor.back_substitute(fit, gain)  # M = w P x / (1 + w x'Px)
-    sound = True
+    error, spread, sound = fit.z[fit.terms], 1 / weight, True
+    # 1. M = w P x / (1 + w x'Px)
+    factor.back_substitute(fit, fit.gain)
     for j in range(fit.terms):
-        variance = fit.variance[j] - gain[j] * spread * gain[j]  # P ← P − M x'P
-        fit.beta[j] += gain[j] * error  # β ← β + M (y − x'β)
-        fit.variance[j] = variance
-        sound &= variance >= fit.trusted[j]
+        gain = fit.gain[j]
+        # 2. P ← P − M x'P, on the diagonal
+        fit.variance[j] = variance = fit.variance[j] - gain * spread * gain
+        sound &= (variance >= fit.trusted[j]) & (variance < math.inf)
+        # 3. β ← β + M (y − x'β)
+        fit.beta[j], fit.beta_low[j] = factor.add(fit.beta[j], fit.beta_low[j], gain * error)
     fit.head[STEPS_LEFT] = fit.head[STEPS_LEFT] - 1 if sound else 0.0
 
 
@@ -48,7 +49,7 @@ def anchor(fit: Fit) -> None:
     for i in range(p):
         live = fit.d[i] > 0
         rank += live
-        fit.beta[i] = row_of(fit.r, p, i)[p]
+        fit.beta[i], fit.beta_low[i] = row_of(fit.r, p, i)[p], 0.0
         fit.variance[i] = factor.inverse_row(fit, i, fit.gain) if live else 0.0
         fit.trusted[i] = ANCHOR_FALL * fit.variance[i]
     factor.back_substitute(fit, fit.beta)
@@ -117,5 +118,6 @@ def trial_error(fit: Fit, x: Floats, y: float) -> float:
     """
     p = fit.terms
     trial = fit_at(at(fit.gain, p + 1), p, fit.z)
-    copy(fit.head, trial.head, HEAD + 5 * p + 2 + p * (p + 1))
+    copy(fit.d, trial.d, 2 * (p + 1))  # and ss
+    copy(fit.r, trial.r, p * (p + 1))  # and low
     return trial.z[p] if factor.include(trial, x, y, fit.head[WEIGHT]) > 0 else math.nan
