@@ -55,7 +55,7 @@ class _StatsCollector(Collector):
             yield self._family(CounterMetricFamily, name, text, by_reason, "reason")
 
         lags = {(topic, str(number)): lag for (topic, number), lag in stats.lag.items()}
-        text = "Offsets between the last commit and the end of the partition."
+        text = "Offsets of the partition not yet read."
         yield self._family(GaugeMetricFamily, "lag", text, lags, "topic", "partition")
 
         for name, text, level in [
