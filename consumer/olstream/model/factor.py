@@ -5,7 +5,7 @@ R is unit upper triangular and D = diag(d). The last pivot is the residual sum o
 Invariant: a term is null exactly when its pivot is 0, and then its row of R is 0 as well.
 """
 
-from olstream.model.jit import Floats, at, compiled, inlined
+from olstream.model.jit import Floats, at, compiled, disjoint, inlined
 from olstream.model.layout import STEPS_LEFT, Fit, fill, row_of
 
 ROUNDING = 1e-30  # (a few units in the last place)², as pivots are sums of squares
@@ -31,14 +31,32 @@ def noise_floor(fit: Fit, j: int) -> float:
 
 
 @inlined
+def _nudge(z: Floats, r: Floats, low: Floats, count: int, zi: float, k: float) -> None:
+    """One rotation, as z ← z − zi r and r ← r + k z."""
+    disjoint()
+    for j in range(count):
+        z[j] -= zi * r[j]
+        r[j], low[j] = add(r[j], low[j], k * z[j])
+
+
+@inlined
+def _blend(z: Floats, r: Floats, low: Floats, count: int, zi: float, k: float, c: float) -> None:
+    """The same rotation for a row that outweighs the past, where r + k z would cancel."""
+    disjoint()
+    for j in range(count):
+        z[j], r[j], low[j] = z[j] - zi * r[j], c * r[j] + k * z[j], 0.0
+
+
+@inlined
 def rotate(fit: Fit, weight: float) -> float:
     """Rotate the row in `fit.z` into the factor. A negative weight takes it out.
 
     Returns w / (1 + w x'Px), or 0 if the row was spent on a null term. Otherwise z[p] is left
     holding the prediction error, and `gain` the multipliers k, with R M = k for the new R.
     """
-    p, z = fit.terms, fit.z
+    p, z, end = fit.terms, fit.z, 0
     for i in range(p):
+        start, end = end, end + p - i  # of row i in r
         zi, d = z[i], fit.d[i]
         added = weight * zi * zi
         if zi == 0 or (d == 0 and not added > noise_floor(fit, i)):
@@ -47,16 +65,10 @@ def rotate(fit: Fit, weight: float) -> float:
         c, k = d / (d + added), weight * zi / (d + added)
         fit.d[i], fit.gain[i] = d + added, k
         weight *= c
-        r, low = row_of(fit.r, p, i), row_of(fit.low, p, i)
         if c >= 0.5:
-            for j in range(i + 1, p + 1):
-                old = r[j]
-                z[j] = zj = z[j] - zi * old
-                r[j], low[j] = add(old, low[j], k * zj)
+            _nudge(at(z, i + 1), at(fit.r, start), at(fit.low, start), p - i, zi, k)
         else:
-            for j in range(i + 1, p + 1):  # the row outweighs the past, so r + k z would cancel
-                old, zj = r[j], z[j]
-                z[j], r[j], low[j] = zj - zi * old, c * old + k * zj, 0.0
+            _blend(at(z, i + 1), at(fit.r, start), at(fit.low, start), p - i, zi, k, c)
             if weight == 0:
                 return 0.0
     fit.d[p] += weight * z[p] * z[p]

@@ -66,3 +66,18 @@ def _at(typing_context: Any, base: Any, offset: Any) -> Any:
 
 # at(words, offset): a pointer that many elements into a C-contiguous array, or past a pointer.
 at = cast(Callable[[Any, int], Any], intrinsic(_at))
+
+
+def _disjoint(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        for argument in builder.function.args:
+            if argument.type.is_pointer:
+                argument.add_attribute("noalias")
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
+# disjoint(): C's `restrict`, for every pointer that the calling function takes, in tuples too.
+# Without it each short loop starts by testing whether its pointers overlap.
+disjoint = cast(Callable[[], None], intrinsic(_disjoint))

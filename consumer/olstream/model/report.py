@@ -3,7 +3,7 @@
 import math
 
 from olstream.model import factor
-from olstream.model.jit import Floats, at, compiled, inlined
+from olstream.model.jit import Floats, at, compiled, disjoint, inlined
 from olstream.model.layout import (
     ERROR,
     MASS,
@@ -30,6 +30,7 @@ def _finite(value: float) -> float:
 @inlined
 def report(fit: Fit, options: Options, out: Floats) -> float:
     """Write the columns of `Results` from n to collinear. Returns the covariance over P."""
+    disjoint()
     p, head = fit.terms, fit.head
     rss, used, explained = fit.d[p], head[RANK], 0.0
     for i in range(options.intercept, p):

@@ -7,7 +7,7 @@ diagonal of P then take the Sherman-Morrison step, and now and then are solved a
 import math
 
 from olstream.model import factor
-from olstream.model.jit import Floats, at, compiled, inlined
+from olstream.model.jit import Floats, at, compiled, disjoint, inlined
 from olstream.model.layout import (
     MASS,
     RANK,
@@ -29,6 +29,7 @@ ANCHOR_FALL = 1e-3  # a variance that falls by subtraction has lost that many di
 @inlined
 def sherman_morrison(fit: Fit, weight: float) -> None:
     """Step β and P for the row just rotated in, where `weight` is w / (1 + w x'Px)."""
+    disjoint()
     error, spread, sound = fit.z[fit.terms], 1 / weight, True
     # 1. M = w P x / (1 + w x'Px)
     factor.back_substitute(fit, fit.gain)
