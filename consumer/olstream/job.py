@@ -26,7 +26,8 @@ from pydantic import (
 
 from olstream import limits
 from olstream.errors import OlstreamError
-from olstream.formula import Formula, parse_formula
+from olstream.formula import Formula, parse_condition, parse_formula
+from olstream.formula.tokens import spell, tokenize
 
 _UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _DURATION = r"^(\d+(?:\.\d+)?) ?(ms|s|m|h|d|w)$"
@@ -111,8 +112,8 @@ class InputField(Section):
     """An array's length. Its terms are `x[0]`, `x[1]` and so on."""
     unit: Literal["d", "s", "ms", "us", "ns"] | None = None
     """The unit of a time written as an epoch number. Default: `ms`."""
-    scale: Annotated[int, Field(ge=-50, le=50)] | None = None
-    """The scale of a base64 decimal that comes without its schema."""
+    scale: Annotated[int, Field(ge=-50, le=50)] | Literal["text"] | None = None
+    """The scale of a base64 decimal that comes without its schema, or `text` if it is digits."""
 
 
 class Input(Section):
@@ -235,6 +236,8 @@ class Job(Section):
                 raise ValueError(f"[kafka] cannot set {setting!r}: exactly-once depends on it")
         if len(set(self.topics)) < len(self.topics):
             raise ValueError(f"a job's topics must all differ: {', '.join(self.topics)}")
+        if self.input.where is not None:
+            parse_condition(self.input.where, lengths=self._lengths, timezone=self.model.timezone)
         if len(self.formula.terms) > limits.COVARIANCE_TERMS and self.output.covariance:
             raise ValueError(f"output.covariance allows at most {limits.COVARIANCE_TERMS} terms")
         return self
@@ -245,9 +248,13 @@ class Job(Section):
         return parse_formula(
             self.model.formula,
             levels={name: field.levels for name, field in fields if field.levels},
-            lengths={name: field.length for name, field in fields if field.length},
+            lengths=self._lengths,
             timezone=self.model.timezone,
         )
+
+    @property
+    def _lengths(self) -> dict[str, int]:
+        return {name: field.length for name, field in self.input.fields.items() if field.length}
 
     @cached_property
     def spec(self) -> str:
@@ -255,6 +262,8 @@ class Job(Section):
         source = self.input.model_dump(
             exclude_defaults=True, include={"time", "where", "fields", "max_future"}
         )
+        if self.input.where is not None:
+            source["where"] = spell(tokenize(self.input.where))
         model = self.model.model_dump(exclude_defaults=True) | {"formula": self.formula.text}
         return _fingerprint([source, self._key_reading(), model, self.state.forget_after])
 

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from olstream.cli.main import main
-from tests.guarantee.harness import caught_up, load, start_faulty, stop
+from tests.guarantee.harness import caught_up, load, logged, start_faulty, stop
 from tests.support.checker import check, observations
 
 
@@ -28,6 +28,7 @@ def test_a_replay_equals_the_live_job_and_leaves_it_alone(make_rig, source):
     rig.run()
     worker = rig.start()
     with load(rig) as sent:
+        logged(worker, "resuming")
         caught_up(rig)
         result = replay(rig)
         assert result.exit_code == 0, result.output

@@ -5,15 +5,24 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 
-from confluent_kafka import Consumer, IsolationLevel, KafkaError, Producer, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from olstream.job import load_job
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.worker import Worker
 from tests.support.data import REPOSITORY
+
+QUIET = {"log_level": 0, "enable.sparse.connections": False}
 
 
 def wait_for(condition, seconds=90):
@@ -38,7 +47,7 @@ class Rig:
         self.name = f"job-{uuid.uuid4().hex[:10]}"
         self.topic = f"{self.name}-input"
         self.path = folder / f"{self.name}.toml"
-        self.admin = AdminClient({"bootstrap.servers": brokers, "log_level": 0})
+        self.admin = AdminClient({"bootstrap.servers": brokers, **QUIET})
         self.processes = []
         self._producers = {}
         self._sections = {
@@ -65,21 +74,17 @@ class Rig:
 
     def create_topic(self, topic, partitions, config=None):
         self.admin.create_topics([NewTopic(topic, partitions, config=config or {})])[topic].result()
-        wait_for(lambda: self._has_leaders(topic))
+        wait_for(lambda: self.ends(topic))
 
     def delete_topic(self, topic):
         self.admin.delete_topics([topic])[topic].result()
         wait_for(lambda: topic not in self.admin.list_topics(timeout=10).topics)
         self._producers.clear()
 
-    def _has_leaders(self, topic):
-        found = self.admin.list_topics(topic, timeout=10).topics[topic].partitions.values()
-        return found and all(partition.leader >= 0 for partition in found)
-
     def producer(self, partitioner="murmur2_random"):
         if partitioner not in self._producers:
             settings = {"bootstrap.servers": self.brokers, "partitioner": partitioner}
-            settings |= {"enable.idempotence": True, "log_level": 0, "message.max.bytes": 2**25}
+            settings |= {"enable.idempotence": True, **QUIET, "message.max.bytes": 2**25}
             self._producers[partitioner] = Producer(settings | {"reconnect.backoff.max.ms": 500})
         return self._producers[partitioner]
 
@@ -107,10 +112,16 @@ class Rig:
         assert not any(errors)
 
     def ends(self, topic, isolation=IsolationLevel.READ_UNCOMMITTED):
-        found = self.admin.list_topics(topic, timeout=30).topics[topic].partitions
-        asked = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in found}
-        answers = self.admin.list_offsets(asked, isolation_level=isolation) if asked else {}
-        return {place.partition: answer.result().offset for place, answer in answers.items()}
+        """Each partition's end. Empty for a topic that does not exist."""
+
+        def ask():
+            found = self.admin.list_topics(topic, timeout=30).topics[topic].partitions
+            asked = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in found}
+            answers = self.admin.list_offsets(asked, isolation_level=isolation) if asked else {}
+            with suppress(KafkaException):  # a leader is not ready yet
+                return [{at.partition: answer.result().offset for at, answer in answers.items()}]
+
+        return wait_for(ask)[0]
 
     def consumer(self, **settings):
         return Consumer(
@@ -122,7 +133,7 @@ class Rig:
                 "auto.offset.reset": "earliest",
                 "fetch.wait.max.ms": 10,
                 "fetch.queue.backoff.ms": 10,
-                "log_level": 0,
+                **QUIET,
                 **settings,
             }
         )

@@ -1,16 +1,20 @@
 """Kafka messages in bulk. Every loop over a batch runs in C, through `map`."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import groupby
 from operator import itemgetter
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
-from confluent_kafka import Consumer, KafkaError, Message
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from olstream.job import Job
+from olstream.kafka.cluster import TIMEOUT, attempt
 from olstream.records.rows import Headers, Ints, Messages
+
+if TYPE_CHECKING:
+    from olstream.records.decode import Decoder
 
 Place = tuple[str, int]  # a topic and a partition
 
@@ -25,12 +29,20 @@ offset_of = cast(Callable[[Message], int], Message.offset)
 def batch_size(job: Job, topic: str) -> int:
     """How many messages to take at a time. An Arrow block is a batch in itself."""
     blocks = job.input.format == "arrow" and topic in (job.input.topic, job.model_topic)
-    return 16 if blocks else 4000
+    return 128 if blocks else 4000
+
+
+def assign(consumer: Consumer, topic: str, starts: Mapping[int, int]) -> None:
+    """Starts fetching these partitions at these offsets, beside any others."""
+    with attempt(f"read {topic}"):
+        # Left to itself, a connected client looks up a new topic's leaders up to a second later.
+        consumer.list_topics(topic, TIMEOUT)
+        consumer.incremental_assign([TopicPartition(topic, *start) for start in starts.items()])
 
 
 def fetch(
     consumer: Consumer, most: int, wait: float = 0.1
-) -> tuple[dict[Place, list[Message]], list[tuple[KafkaError, Message]]]:
+) -> tuple[dict[Place, list[Message]], list[tuple[KafkaError, Message, TopicPartition]]]:
     """What has arrived: messages by partition, and events such as errors and ends of log."""
     first = consumer.poll(wait)  # `consume` would sit out the whole wait for a full batch
     if first is None:
@@ -66,6 +78,11 @@ def source_of(message: Message) -> tuple[int, int, int] | None:
     if name != SOURCE or value is None or len(value) != SOURCE_LAYOUT.size:
         return None
     return SOURCE_LAYOUT.unpack(value)
+
+
+def portions(decoder: "Decoder", batch: list[Message]) -> list[list[Message]]:
+    """The batch in runs that each decode within bounded memory."""
+    return [batch[part] for part in decoder.portions(list(map(Message.value, batch)))]
 
 
 def to_messages(batch: list[Message], rekeyed: bool = False) -> Messages:

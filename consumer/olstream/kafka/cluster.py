@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -116,6 +116,8 @@ class Cluster:
             "client.id": f"olstream-{self.job.name}",
             "socket.nagle.disable": True,
             "reconnect.backoff.max.ms": 1000,
+            # Connecting on demand costs each new client up to a second, waiting for a timer.
+            "enable.sparse.connections": False,
         }
         with attempt("use the [kafka] settings"):
             return kind(common | dict(tuning) | self._settings | dict(needed))
@@ -158,7 +160,18 @@ class Cluster:
         """As `bounds`, for one partition."""
         return self._bounds(topic, [partition], uncommitted)[partition]
 
-    def _bounds(self, topic: str, numbers: Iterable[int], uncommitted: bool) -> dict[int, range]:
+    def _bounds(self, topic: str, numbers: Sequence[int], uncommitted: bool) -> dict[int, range]:
+        """A partition has no leader for a moment when it is new, and when its leader changes."""
+        deadline = time.monotonic() + TIMEOUT / 2
+        while time.monotonic() < deadline:
+            with suppress(Unavailable):
+                return self._list_offsets(topic, numbers, uncommitted)
+            time.sleep(0.05)
+        return self._list_offsets(topic, numbers, uncommitted)
+
+    def _list_offsets(
+        self, topic: str, numbers: Sequence[int], uncommitted: bool
+    ) -> dict[int, range]:
         partitions = [TopicPartition(topic, number) for number in numbers]
         level = IsolationLevel.READ_UNCOMMITTED if uncommitted else IsolationLevel.READ_COMMITTED
         ends = []

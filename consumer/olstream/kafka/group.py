@@ -5,9 +5,10 @@ partition once its state is restored. So ownership changes only inside `poll`, n
 """
 
 from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from olstream.errors import Stop, Unavailable
 from olstream.kafka.batch import Place
@@ -65,14 +66,12 @@ class Group:
 
     def leave(self) -> None:
         """A static member that merely closes keeps its partitions until its session times out."""
-        try:
+        with closing(self._consumer), suppress(KafkaException):
             self._consumer.unsubscribe()
             for _ in range(100):
                 self._consumer.poll(0.01)
                 if not self._consumer.memberid():
                     break
-        finally:
-            self._consumer.close()
 
     def _callback(self, handler: Handler, gained: bool) -> Callable[..., None]:
         def callback(consumer: Consumer, partitions: list[TopicPartition]) -> None:

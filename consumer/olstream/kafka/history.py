@@ -1,4 +1,4 @@
-"""Recomputing a job's records from its topic. It joins no group, and writes nothing of the job's."""
+"""Recomputing a job's records from its topic. It joins no group and writes nothing."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -10,11 +10,11 @@ import numpy as np
 from olstream.engine import Engine
 from olstream.errors import OlstreamError
 from olstream.kafka import stops
-from olstream.kafka.batch import offset_of, offsets_of, to_messages
+from olstream.kafka.batch import offset_of, offsets_of
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.markers import last_markers
 from olstream.kafka.ownership import Ownership
-from olstream.kafka.scan import scan
+from olstream.kafka.scan import scan_rows
 from olstream.records.decode import Decoder
 from olstream.records.rows import Records
 from olstream.state.marker import Marker
@@ -77,8 +77,9 @@ class History:
             for n in self._bounds
         }
         positions = {partition: span.start for partition, span in self._bounds.items()}
-        for partition, batch in scan(self._cluster, job.model_topic, self._bounds):
-            rows = decoder.decode(to_messages(batch, job.input.rekeyed))
+        for partition, batch, rows in scan_rows(
+            self._cluster, decoder, job.model_topic, self._bounds
+        ):
             for records in engines[partition].feed(rows, offsets_of(batch)):
                 keep = np.ones(len(records), bool)
                 if wanted:

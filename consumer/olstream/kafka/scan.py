@@ -4,12 +4,17 @@ import time
 from bisect import bisect_left
 from collections.abc import Generator, Mapping
 from contextlib import closing, nullcontext
+from typing import TYPE_CHECKING
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from olstream.errors import Unavailable
-from olstream.kafka.batch import batch_size, fetch, offset_of
+from olstream.kafka.batch import assign, batch_size, fetch, offset_of, portions, to_messages
 from olstream.kafka.cluster import Cluster, failure
+from olstream.records.rows import Rows
+
+if TYPE_CHECKING:
+    from olstream.records.decode import Decoder
 
 _STALL = 75.0  # seconds without progress; longer than an abandoned transaction stays open
 
@@ -30,7 +35,7 @@ def scan(
     if not ends:
         return
     with nullcontext(consumer) if consumer else closing(scanner(cluster)) as reader:
-        reader.assign([TopicPartition(topic, n, ranges[n].start) for n in ends])
+        assign(reader, topic, {partition: ranges[partition].start for partition in ends})
         try:
             deadline = time.monotonic() + _STALL
             while ends:
@@ -50,6 +55,21 @@ def scan(
                     raise Unavailable(f"cannot read {topic}: nothing came for {_STALL:.0f} s")
         finally:
             reader.unassign()
+
+
+def scan_rows(
+    cluster: Cluster,
+    decoder: "Decoder",
+    topic: str,
+    ranges: Mapping[int, range],
+    consumer: Consumer | None = None,
+) -> Generator[tuple[int, list[Message], Rows], None, None]:
+    """As `scan`, for the input or the repartition topic, with the rows of each batch."""
+    rekeyed = topic == cluster.job.rekeyed_topic
+    with closing(scan(cluster, topic, ranges, consumer)) as batches:
+        for partition, batch in batches:
+            for part in portions(decoder, batch):
+                yield partition, part, decoder.decode(to_messages(part, rekeyed))
 
 
 def _ends_of_log(topic: str, events: list[tuple[KafkaError, Message]]) -> list[tuple[int, int]]:

@@ -6,11 +6,10 @@ from contextlib import closing
 from confluent_kafka import Consumer
 
 from olstream.kafka import stops
-from olstream.kafka.batch import to_messages
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.markers import last_markers
 from olstream.kafka.ownership import Ownership
-from olstream.kafka.scan import scan, scanner
+from olstream.kafka.scan import scan_rows, scanner
 from olstream.kafka.topics import Topics, ensure_topics
 from olstream.records.decode import Decoder
 from olstream.records.rows import Reject, Rows
@@ -62,9 +61,8 @@ def _sample(
 ) -> Iterator[Rows]:
     first = {partition: span[: stops.FIRST_MESSAGES]}
     count = 0
-    with closing(scan(cluster, cluster.job.input.topic, first, consumer=consumer)) as batches:
-        for _, batch in batches:
-            rows = decoder.decode(to_messages(batch))
+    with closing(scan_rows(cluster, decoder, cluster.job.input.topic, first, consumer)) as batches:
+        for _, _, rows in batches:
             yield rows
             count += len(rows) + len(rows.rejects)
             if count >= _SAMPLE_ROWS:

@@ -32,7 +32,7 @@ def fence(cluster: Cluster, worker: str, tuning: Mapping[str, Any] = {}) -> Prod
     }
     producer = cluster.producer(settings, {"retry.backoff.ms": 5, **tuning})
     with attempt("start transactions"):
-        # Until it knows the brokers, a producer looks for its coordinator only twice a second.
+        # Until it is connected, a producer looks for its coordinator only twice a second.
         producer.list_topics(cluster.job.state_topic, TIMEOUT)
         producer.init_transactions(TIMEOUT)
     return producer

@@ -1,9 +1,9 @@
 """The worker loop: follow the group, feed the tasks, commit, checkpoint.
 
 The rules:
-- A task holds only what is committed, or else it is `dirty` and the open transaction holds the rest.
+- A task holds only what is committed, or else it is `dirty` and part of the open transaction.
 - When anything fails, the transaction is abandoned with every dirty task, and those partitions are
-  recovered from Kafka like newly assigned ones. That is right whether or not the commit went through.
+  recovered like newly assigned ones. That is right whether or not the commit went through.
 - A partition is given up only after a commit, and lost without one.
 """
 
@@ -20,7 +20,7 @@ from olstream.errors import Unavailable
 from olstream.job import milliseconds
 from olstream.kafka import stops
 from olstream.kafka.backlog import Backlog
-from olstream.kafka.batch import Place, batch_size, fetch, offset_of
+from olstream.kafka.batch import Place, assign, batch_size, fetch, offset_of, portions
 from olstream.kafka.cluster import Cluster, failure
 from olstream.kafka.group import Group
 from olstream.kafka.identity import worker_id
@@ -54,6 +54,7 @@ class Worker:
         self.stats = Stats()
         self._cluster = cluster
         self._job = cluster.job
+        self._decoder = Decoder(cluster.job)
         self._until_idle = until_idle
         self._accept_gap = accept_gap
         self._accept_rejects = accept_rejects
@@ -71,8 +72,7 @@ class Worker:
         self._stopping.set()
 
     def run(self) -> None:
-        cluster = self._cluster
-        decoder = Decoder(self._job)
+        cluster, decoder = self._cluster, self._decoder
         self._topics, ownership = prepare(cluster, decoder, self._accept_rejects)
         backlog = Backlog(cluster) if self._until_idle else None
         warm_up(self._job)
@@ -116,7 +116,8 @@ class Worker:
         for place in runs:  # the reader has moved past these, so a failure must rewind them all
             self._tasks[place].dirty = True
         for place, batch in runs.items():
-            self._tasks[place].feed(batch, out)
+            for part in portions(self._decoder, batch):
+                self._tasks[place].feed(part, out)
         for error, event in events:
             self._handle(error, event)
         self._measure()
@@ -199,8 +200,8 @@ class Worker:
 
     def _adopt(self, task: Task) -> None:
         place = task.marker.topic, task.marker.partition
+        assign(self._reader, place[0], {place[1]: task.position})
         self._tasks[place] = task
-        self._reader.incremental_assign([TopicPartition(*place, task.position)])
         at = {"topic": place[0], "partition": place[1], "offset": task.position}
         log.info("resuming", extra={"fields": at | {"keys": task.marker.keys}})
 
