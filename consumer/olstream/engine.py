@@ -205,7 +205,7 @@ class Engine:
         follows = slots[order[1:]] == slots[order[:-1]]
         before = self.last[slots, SEEN]
         before[order[1:][follows]] = clock[order[:-1][follows]]
-        return clock - before
+        return np.subtract(clock, before, out=before)
 
     def _latest(self, slots: Ints) -> Records:
         return self._records(slots, self.fits.latest(slots), self.last[slots])

@@ -22,7 +22,9 @@ def _murmur2(keys: Bytes) -> Hashes:
     if length % 4:
         h = (h ^ words[:, -1]) * m
     h = (h ^ (h >> 13)) * m
-    return (h ^ (h >> 15)) & np.uint32(0x7FFFFFFF)
+    h ^= h >> 15
+    h &= 0x7FFFFFFF
+    return h
 
 
 def _fnv1a(keys: Bytes) -> Hashes:

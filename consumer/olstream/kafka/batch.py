@@ -42,7 +42,7 @@ def assign(consumer: Consumer, topic: str, starts: Mapping[int, int]) -> None:
 
 def fetch(
     consumer: Consumer, most: int, wait: float = 0.1
-) -> tuple[dict[Place, list[Message]], list[tuple[KafkaError, Message, TopicPartition]]]:
+) -> tuple[dict[Place, list[Message]], list[tuple[KafkaError, Message]]]:
     """What has arrived: messages by partition, and events such as errors and ends of log."""
     first = consumer.poll(wait)  # `consume` would sit out the whole wait for a full batch
     if first is None:
