@@ -71,6 +71,7 @@ _UNARY = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "square", "ab
 _FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     **{name: (1, getattr(np, name)) for name in (*_UNARY, "floor", "ceil", "sign", "tanh")},
     "I": (1, np.positive),
+    "epoch": (1, lambda milliseconds: milliseconds / 1000),
     "minimum": (2, np.minimum),
     "maximum": (2, np.maximum),
     "power": (2, _power),
@@ -210,6 +211,8 @@ class Compiler:
         if name in CALENDAR:
             times = self._typed(node.args[0], "time")
             return _apply(lambda values: calendar(name, values, self.zone), times)
+        if name == "epoch":
+            return _apply(_FUNCTIONS[name][1], self._typed(node.args[0], "time"))
         arguments = [self._operand(argument) for argument in node.args]
         return arguments[0] if name == "I" else _apply(_FUNCTIONS[name][1], *arguments)
 
