@@ -65,6 +65,7 @@ class Engine:
         self._partition = np.nan if partition is None else partition
         self._owned = owned
         self._free: list[int] = []
+        self._restarted: set[int] = set()
         forget_after = job.state.forget_after
         self._forget_after = milliseconds(forget_after) if forget_after else None
         terms = len(job.formula.terms)
@@ -106,6 +107,16 @@ class Engine:
     def expire(self) -> list[str]:
         return self.drop(self.idle())
 
+    def take_restarted(self) -> list[str]:
+        """The keys that have started afresh since the last call, and that `min_rows` holds back.
+        Their last published record is of a forgotten fit.
+        """
+        if not self._restarted:
+            return []
+        slots, self._restarted = np.array(sorted(self._restarted)), set()
+        held_back = self.fits.latest(slots).rows < self.job.output.min_rows
+        return list(self.names[slots[held_back]])
+
     def drop(self, slots: Ints) -> list[str]:
         """Frees these slots, and returns their keys."""
         names: list[str] = self.names[slots].tolist()
@@ -114,6 +125,7 @@ class Engine:
         self.fits.clear(slots)
         self.names[slots], self.last[slots], self.changed[slots] = None, NO_TIME, False
         self._free.extend(slots.tolist())
+        self._restarted.difference_update(slots.tolist())
         return names
 
     def find(self, names: Sequence[str]) -> Ints:
@@ -175,7 +187,11 @@ class Engine:
         if self._forget_after is not None and len(rows):
             last[:, SEEN] = np.maximum.accumulate(np.maximum(rows.time, self.clock))
             self.clock = int(last[-1, SEEN])
-            reset = self._gaps(slots, last[:, SEEN]) > self._forget_after
+            gaps = self._gaps(slots, last[:, SEEN])
+            reset = gaps > self._forget_after
+            if self.job.output.min_rows > 1:
+                known = gaps != last[:, SEEN] - NO_TIME
+                self._restarted.update(slots[reset & known].tolist())
         if self.fits.row_width:
             memory.require(self.job, len(rows) * self.fits.row_width * 8)
         try:
@@ -205,7 +221,8 @@ class Engine:
         follows = slots[order[1:]] == slots[order[:-1]]
         before = self.last[slots, SEEN]
         before[order[1:][follows]] = clock[order[:-1][follows]]
-        return np.subtract(clock, before, out=before)
+        gaps: Ints = clock - before
+        return gaps
 
     def _latest(self, slots: Ints) -> Records:
         return self._records(slots, self.fits.latest(slots), self.last[slots])

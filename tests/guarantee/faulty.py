@@ -1,7 +1,7 @@
 """The `olstream` command with a fault built in, named by the environment.
 
 FAULT="STEP ACTION" fires once, at that step of the first commit that carries records, or of the
-next checkpoint. OFF names safeguards to switch off, to show that the checker would notice.
+next checkpoint; with AT_ONCE, of the very first commit. OFF names safeguards to switch off, to show that the checker would notice.
 """
 
 import os
@@ -21,7 +21,7 @@ COMMIT_STEPS = ["fitted", "record", "state", "marker", "flushed", "offsets", "co
 CHECKPOINT_STEPS = ["frame", "synced", "replaced"]
 
 _step, _, _action = os.environ.get("FAULT", "").partition(" ")
-_armed = _step == "restore"
+_armed = _step == "restore" or bool(os.environ.get("AT_ONCE"))
 
 
 def reach(step, before=lambda: None):

@@ -171,3 +171,21 @@ def test_rejects_around_the_size_limit(make_rig, limit):
     assert offsets == list(range(10, 10 + len(sizes)))
     assert rejects[0].value() is None and len(rejects[-1].value()) == sizes[-1]
     assert check(rig) == 10
+
+
+@pytest.mark.parametrize("rekey", [False, True])
+def test_a_header_name_that_is_not_text(make_rig, rekey):
+    rig = make_rig(partitions=1, input={"rekey": rekey})
+    rig.produce([*observations(5), ("k", "junk")], headers=[(b"\xff", b"7")])
+    assert rig.start("run", "--until-idle").wait(90) == 0
+    assert [message.value() for message in rig.read(rig.job.rejects_topic)] == [b"junk"]
+    assert check(rig) == 5
+
+
+def test_a_forgotten_fit_is_tombstoned_though_its_key_is_back(make_rig):
+    sections = {"state": {"forget_after": "1s"}, "output": {"min_rows": 3}}
+    rig = make_rig(partitions=1, input={"time": "t"}, **sections)
+    rig.produce(("k", {"a": 1, "b": 2, "y": 3, "t": t}) for t in (0, 1, 2, 3, 5000))
+    rig.run()
+    values = [message.value() for message in rig.read(rig.job.output_topic)]
+    assert [value and json.loads(value)["n"] for value in values] == [3, 4, None]

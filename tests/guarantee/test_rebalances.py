@@ -93,6 +93,16 @@ def test_a_worker_frozen_past_its_session(make_rig, step, off):
     assert check(rig) == 400 + sum(map(len, sent))
 
 
+def test_a_worker_that_dies_in_its_first_commit_is_fenced(make_rig):
+    """Its transaction would stay open for longer than this test may take."""
+    rig = make_rig(kafka=SHORT_SESSION | {"transaction.timeout.ms": 900_000})
+    rig.produce(observations(200))
+    doomed = start_faulty(rig, "offsets kill", path=elsewhere(rig, "doomed"), AT_ONCE="1")
+    assert doomed.wait(90) == -signal.SIGKILL
+    rig.run()
+    assert check(rig) == 200
+
+
 def test_the_checker_fails_without_fencing(make_rig):
     rig = make_rig(kafka=SHORT_SESSION)
     wake_a_zombie(rig, "fitted", off="takeover-fence membership")

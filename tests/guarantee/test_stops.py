@@ -12,6 +12,7 @@ from deploy.broker import free_port
 from olstream.errors import OlstreamError, Stop
 from olstream.job import parse_job
 from olstream.kafka.cluster import Cluster
+from olstream.kafka.rebuild import rewind
 from olstream.kafka.worker import Worker
 from tests.guarantee.harness import caught_up
 from tests.support.checker import check, observations
@@ -59,13 +60,55 @@ def test_the_key_changed(used):
     assert_stops(used, r"route-changed.*new name")
 
 
-def test_the_topic_recreated(used):
+def live_keys(rig):
+    latest = {message.key(): message.value() for message in rig.read(rig.job.output_topic)}
+    return {key.decode() for key, value in latest.items() if value}
+
+
+@pytest.mark.parametrize("partitioner", ["murmur2_random", "consistent_random"])
+def test_the_topic_recreated(used, partitioner):
     used.delete_topic(used.topic)
     used.create_topic(used.topic, 3)
-    used.produce(observations(600, keys=8, seed=2))
+    used.produce(observations(600, keys=8, seed=2), partitioner)
     assert_stops(used, r"topic-recreated.*--rebuild")
     rebuild(used)
     assert check(used) == 8
+    assert live_keys(used) == {f"key-{n}" for n in range(8)}
+
+
+def test_the_partitioner_changed(used):
+    used.edit(input={"partitioner": "crc32"})
+    assert_stops(used, r"partitioner-changed.*murmur2.*crc32")
+    used.edit(input={"partitioner": "murmur2"})
+    used.run()
+    assert check(used) == 300
+
+
+def test_the_control_topic_deleted(used):
+    used.run()
+    used.delete_topic(used.job.control_topic)
+    sent = used.read(used.topic)
+    homes = {message.key(): message.partition() for message in sent}
+    used.produce(observations(100, seed=2), "consistent_random")
+    used.run()
+    strays = {
+        (m.partition(), m.offset())
+        for m in used.read(used.topic)
+        if m.partition() != homes[m.key()]
+    }
+    assert strays and check(used, without=strays) == 400 - len(strays)
+
+
+def test_a_rekeyed_job_that_has_lost_its_state_and_its_offsets(make_rig):
+    rig = make_rig(input={"key": "id"})
+    rig.produce(observations(100))
+    rig.run()
+    rig.delete_topic(rig.job.state_topic)
+    rig.admin.delete_consumer_groups([rig.name])[rig.name].result()
+    assert_stops(rig, "state-lost")
+    with pytest.raises(Stop, match=r"counted twice.*new name"):
+        rewind(Cluster(rig.job))
+    assert check(rig) == 100
 
 
 def test_partitions_added(used):
@@ -110,10 +153,22 @@ def test_group_offsets_deleted(used):
 
 
 def test_the_state_topic_deleted(used):
+    used.produce([("odd", {"a": 1, "b": 1, "y": 1})])
+    used.run()
     used.delete_topic(used.job.state_topic)
     assert_stops(used, r"state-lost.*--rebuild")
+    used.edit(input={"where": "a != 1"})
     rebuild(used)
-    assert check(used) == 12 + 100
+    assert (
+        check(
+            used,
+            without={
+                (m.partition(), m.offset()) for m in used.read(used.topic) if m.key() == b"odd"
+            },
+        )
+        == 12
+    )
+    assert live_keys(used) == {f"key-{n}" for n in range(12)}
 
 
 def test_a_new_job_whose_messages_are_all_rejected(make_rig):
@@ -135,6 +190,13 @@ def test_all_rejected_once_running(make_rig):
         rig.run()
     rig.run(accept_rejects=True)
     assert len(rig.read(rig.job.rejects_topic)) == 1300
+
+
+def test_one_partition_of_rejects_does_not_stop_a_sound_job(rig):
+    rig.produce([("k", "junk")] * 5000, partition=0)
+    rig.produce(row for row in observations(100) if row[0] == "key-0")
+    assert rig.run().rejects.total() == 5000
+    assert check(rig)
 
 
 def test_a_state_topic_that_would_expire(rig):

@@ -68,7 +68,12 @@ def offsets_of(batch: list[Message]) -> Ints:
 
 
 def headers_of(message: Message) -> Headers:
-    return cast(Headers, message.headers() or ())
+    try:
+        return cast(Headers, message.headers() or ())
+    except SystemError:
+        # A name is not UTF-8. The client keeps its half-built list, and would crash on using it.
+        message.set_headers([])
+        return ()
 
 
 def source_of(message: Message) -> tuple[int, int, int] | None:

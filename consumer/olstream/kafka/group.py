@@ -43,14 +43,14 @@ class Group:
             on_lost=self._callback(lost, gained=False),
         )
 
-    def poll(self, wait: float = 0) -> None:
-        """Runs the handlers of any rebalance, and raises what they raised."""
-        event = self._consumer.poll(wait)
+    def poll(self) -> set[Place]:
+        """Runs the handlers of any rebalance, and raises what they raised. Returns `places`."""
+        event = self._consumer.poll(0)
         if self._raised:
             raised, self._raised = self._raised, None
             raise raised
         if event is None or (error := event.error()) is None:
-            return
+            return self.places
         if error.fatal() or error.code() in (KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID):
             raise Stop(
                 "duplicate-id",
@@ -59,6 +59,7 @@ class Group:
             )
         if not isinstance(problem := failure("join the group", error), Unavailable):
             raise problem
+        return self.places
 
     def metadata(self) -> Any:
         """The proof of membership that a transaction presents with its offsets."""

@@ -12,9 +12,9 @@ from olstream.errors import OlstreamError
 from olstream.kafka import stops
 from olstream.kafka.batch import offset_of, offsets_of
 from olstream.kafka.cluster import Cluster
-from olstream.kafka.markers import last_markers
 from olstream.kafka.ownership import Ownership
 from olstream.kafka.scan import scan_rows
+from olstream.kafka.start import routed_markers
 from olstream.records.decode import Decoder
 from olstream.records.rows import Records
 from olstream.state.marker import Marker
@@ -53,10 +53,7 @@ class History:
         job = cluster.job
         self.rejects: Counter[str] = Counter()
         self._cluster = cluster
-        markers = last_markers(cluster).values()
-        partitions = cluster.describe(job.input.topic).partitions
-        for marker in markers:
-            stops.check_route(job, marker, partitions)
+        markers = routed_markers(cluster)
         if job.input.rekeyed and not markers:
             raise OlstreamError(
                 f"{job.name} rekeys its input and has never run, so its rows have no order yet. "
@@ -64,7 +61,7 @@ class History:
             )
         self._bounds = whole_history(cluster, job.model_topic, markers, partial)
         self._generation = max((marker.generation for marker in markers), default=1)
-        self._ownership = Ownership(cluster, partitions)
+        self._ownership = Ownership(cluster, len(self._bounds))
         self.total = sum(map(len, self._bounds.values()))
 
     def records(self, select: Selection, advance: Callable[[int], object]) -> Iterator[Records]:
@@ -90,6 +87,7 @@ class History:
                     keep &= records.time < select.until
                 if keep.any():
                     yield records.where(keep)
+            engines[partition].expire()
             self.rejects.update(reject.code for reject in rows.rejects)
             advance(offset_of(batch[-1]) + 1 - positions[partition])
             positions[partition] = offset_of(batch[-1]) + 1

@@ -35,9 +35,8 @@ class Ownership:
         source = cluster.job.input
         named = "murmur2" if source.rekeyed else source.partitioner
         self.hashes = list(HASHES) if named == "auto" else [named]
-        if named == "auto":
-            self._topic_id = cluster.describe(source.topic).id
-            self._read()
+        self._topic_id = cluster.describe(source.topic).id if named == "auto" else ""
+        self.refresh()
 
     def owned(self, keys: Sequence[str], partition: int) -> NDArray[np.bool_]:
         """Whether each key belongs to this partition."""
@@ -53,12 +52,23 @@ class Ownership:
         """The candidates that would put all these keys on this partition."""
         return {name for name, fits in self._fits(keys, partition).items() if fits.all()}
 
+    def homes(self, keys: Sequence[str]) -> NDArray[np.int64]:
+        """Each key's partition, or -1 while the candidates disagree on it."""
+        raw = list(map(str.encode, keys))
+        places = np.array([partitions_of(raw, self._partitions, name) for name in self.hashes])
+        return np.where((places == places[0]).all(axis=0), places[0], -1)
+
+    def within(self, hashes: Sequence[str]) -> bool:
+        return set(self.hashes) <= set(hashes)
+
     def narrow(self, fits: list[str]) -> None:
+        if self.within(fits) or set(fits).isdisjoint(self.hashes):
+            return
         if self._read_only:
             self._fold(fits)
         else:
             self._append(_Entry(topic_id=self._topic_id, fits=fits))
-            self._read()
+            self.refresh()
 
     def _fits(self, keys: Sequence[str], partition: int) -> dict[str, NDArray[np.bool_]]:
         raw = list(map(str.encode, keys))
@@ -67,7 +77,10 @@ class Ownership:
     def _fold(self, fits: list[str]) -> None:
         self.hashes = [name for name in self.hashes if name in fits] or self.hashes
 
-    def _read(self) -> None:
+    def refresh(self) -> None:
+        """Learns what other workers have ruled out."""
+        if len(self.hashes) == 1:
+            return
         topic = self._cluster.job.control_topic
         try:
             bounds = self._cluster.bounds(topic)

@@ -65,15 +65,18 @@ class Recovery:
         """Waits out any transaction of an earlier owner, and says where the partition stands."""
         topic, partition = self._job.state_topic, self.state_partitions[place]
         end = self._cluster.span(topic, partition, uncommitted=True).stop
+        wait = 0.02
         while True:
             stable = self._cluster.span(topic, partition)
             found = find_markers(self._cluster, {partition: stable}, self._consumer)
             at, marker = found.get(partition, (-1, None))
-            if marker and self._fence_previous_owner(marker):
-                continue
+            if marker:
+                self._fence_writer(marker)
             if stable.stop >= end:
                 break
-            _unless_cancelled(cancel, 0.05)
+            _unless_cancelled(cancel, wait)
+            if (wait := min(2 * wait, 1.0)) > 0.3:
+                self._fence_claimant(partition, range(stable.stop, end))
         with attempt("read the group's offsets"):
             (group,) = self._consumer.committed([TopicPartition(*place)], TIMEOUT)
         if group.error:
@@ -138,16 +141,22 @@ class Recovery:
             raise stops.state_damaged(f"partition {marker.partition}", str(error)) from None
         return store, not marker.keys
 
-    def _fence_previous_owner(self, marker: Marker) -> bool:
-        """An owner that never let go has died or frozen, perhaps in mid-transaction. Readers
-        would wait behind that transaction until it timed out.
+    def _fence_writer(self, marker: Marker) -> None:
+        """An owner that left the group without letting go has died or frozen, perhaps in
+        mid-transaction. Readers would wait behind that transaction until it timed out.
         """
-        if marker.writer in (None, self._worker) or (marker.writer, marker.time) in self._fenced:
-            return False
-        assert marker.writer is not None
-        fence(self._cluster, marker.writer)
-        self._fenced.add((marker.writer, marker.time))
-        return True
+        writer = marker.writer
+        if writer is None or writer == self._worker or (writer, marker.time) in self._fenced:
+            return
+        if writer not in self._cluster.members():
+            fence(self._cluster, writer)
+            self._fenced.add((writer, marker.time))
+
+    def _fence_claimant(self, partition: int, unsettled: range) -> None:
+        """An owner that died in its first commit is named only by that commit's own marker."""
+        with closing(self._cluster.consumer({"isolation.level": "read_uncommitted"})) as consumer:
+            for _, marker in find_markers(self._cluster, {partition: unsettled}, consumer).values():
+                self._fence_writer(marker)
 
     def _load_checkpoint(
         self, path: Path, store: Store, marker: Marker, state: range, cancel: Event

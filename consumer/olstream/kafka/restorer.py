@@ -7,15 +7,9 @@ from threading import Event
 from typing import NamedTuple
 
 from olstream.kafka.batch import Place
-from olstream.kafka.cluster import Cluster
-from olstream.kafka.ownership import Ownership
 from olstream.kafka.recovery import Recovery
-from olstream.kafka.tasks import FitTask, RouteTask, Task
-from olstream.kafka.topics import Topics
-from olstream.records.decode import Decoder
-from olstream.records.encode import encoder_for
+from olstream.kafka.tasks import FitTask, RouteTask, Task, Tools
 from olstream.state.marker import Marker
-from olstream.stats import Stats
 
 
 class _Pending(NamedTuple):
@@ -25,24 +19,11 @@ class _Pending(NamedTuple):
 
 
 class Restorer:
-    def __init__(
-        self,
-        cluster: Cluster,
-        topics: Topics,
-        ownership: Ownership,
-        decoder: Decoder,
-        worker: str,
-        stats: Stats,
-        accept_gap: bool,
-    ) -> None:
+    def __init__(self, tools: Tools, recovery: Recovery, accept_gap: bool) -> None:
         self.pending: dict[Place, _Pending] = {}
-        self._job = cluster.job
-        self._state_topic_id = topics.found[cluster.job.state_topic].id
-        self._ownership = ownership
-        self._decoder = decoder
-        self._encoder = encoder_for(cluster.job, cluster.job.output_topic)
+        self._tools = tools
+        self._recovery = recovery
         self._accept_gap = accept_gap
-        self._recovery = Recovery(cluster, topics, worker, stats)
         self._thread = ThreadPoolExecutor(1, "restore")
 
     def start(self, places: Iterable[Place]) -> None:
@@ -82,9 +63,8 @@ class Restorer:
 
     def _build(self, checked: Future[tuple[Marker, range]], cancel: Event) -> Task:
         marker, state = checked.result()
-        if marker.topic != self._job.model_topic:
+        if marker.topic != self._tools.job.model_topic:
             number = self._recovery.state_partitions[marker.topic, marker.partition]
-            return RouteTask(self._job, marker, number, self._decoder)
-        owned = partial(self._ownership.owned, partition=marker.partition)
-        store, on_disk = self._recovery.restore(marker, state, owned, cancel)
-        return FitTask(marker, self._decoder, self._encoder, store, self._state_topic_id, on_disk)
+            return RouteTask(self._tools, marker, number)
+        owned = partial(self._tools.ownership.owned, partition=marker.partition)
+        return FitTask(self._tools, marker, *self._recovery.restore(marker, state, owned, cancel))

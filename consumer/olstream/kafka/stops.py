@@ -62,17 +62,38 @@ def check_group_offset(marker: Marker | None, committed: int | None, where: str)
     if committed is None:
         return
     if marker is None:
-        raise Stop(
-            "state-lost",
-            f"the group has read {where} up to offset {committed}, but the state topic has no "
-            f"state for it. {REBUILD}. If another program uses this group: {RENAME.lower()}.",
-        )
+        raise state_lost(f"the group has read {where} up to offset {committed}")
     if committed != marker.offset:
         raise Stop(
             "offsets-reset",
             f"the group's offset for {where} is {committed}, but the fits hold everything before "
             f"{marker.offset}. {REBUILD}; or, to carry on, set the offset back to {marker.offset}.",
         )
+
+
+def state_lost(evidence: str) -> Stop:
+    return Stop(
+        "state-lost",
+        f"{evidence}, but the state topic has no state for it. {REBUILD}. "
+        f"If another program uses this name: {RENAME.lower()}.",
+    )
+
+
+def forwarding_lost(topic: str) -> Stop:
+    return Stop(
+        "state-lost",
+        f"nothing says which input rows are already in {topic}, so they would be counted twice. "
+        f"{RENAME}.",
+    )
+
+
+def partitioner_changed(before: list[str], now: list[str]) -> Stop:
+    return Stop(
+        "partitioner-changed",
+        f"the keys in the state were placed by {' or '.join(before)}, and the job now goes by "
+        f"{' or '.join(now)}. Restore input.partitioner. If the producers changed their hash: "
+        f"{RENAME.lower()}, and set rekey = true.",
+    )
 
 
 def gap(where: str, offset: int, first: int) -> Stop:

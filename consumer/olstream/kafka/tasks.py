@@ -8,7 +8,9 @@ import time
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from confluent_kafka import Message
@@ -23,6 +25,7 @@ from olstream.kafka.batch import (
     offsets_of,
     to_messages,
 )
+from olstream.kafka.ownership import Ownership
 from olstream.kafka.rejects import send_rejects
 from olstream.kafka.transaction import Transaction
 from olstream.records.decode import Decoder
@@ -32,6 +35,17 @@ from olstream.state import checkpoint
 from olstream.state.marker import Marker
 from olstream.state.store import Entries, Store
 from olstream.stats import Stats
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What all the tasks of a worker share."""
+
+    job: Job
+    decoder: Decoder
+    encoder: Encoder
+    ownership: Ownership
+    state_topic_id: str
 
 
 @dataclass
@@ -45,8 +59,8 @@ class Tally:
 
 
 class Task(ABC):
-    def __init__(self, job: Job, marker: Marker, state_partition: int, decoder: Decoder) -> None:
-        self.job = job
+    def __init__(self, tools: Tools, marker: Marker, state_partition: int) -> None:
+        self.job = tools.job
         self.marker = marker  # the last one committed
         self.state_partition = state_partition
         self.position = marker.offset
@@ -54,7 +68,7 @@ class Task(ABC):
         self.dirty = True  # it has something to commit; at first, its claim to the partition
         # Since when its checkpoint has been behind, by the monotonic clock; None while it is not.
         self.unsaved_since: float | None = None
-        self._decoder = decoder
+        self._tools = tools
 
     @property
     def unsent_bytes(self) -> int:
@@ -107,7 +121,7 @@ class Task(ABC):
 class RouteTask(Task):
     def feed(self, batch: list[Message], out: Transaction) -> None:
         messages = to_messages(batch)
-        routed = self._decoder.route(messages, self.marker.partitions)
+        routed = self._tools.decoder.route(messages, self.marker.partitions)
         topic, rejects = self.job.rekeyed_topic, routed.rejects
         stamps = messages.timestamps.tolist()
         sendable = []
@@ -130,23 +144,13 @@ class RouteTask(Task):
 
 
 class FitTask(Task):
-    def __init__(
-        self,
-        marker: Marker,
-        decoder: Decoder,
-        encoder: Encoder,
-        store: Store,
-        state_topic_id: str,
-        checkpointed: bool,
-    ) -> None:
-        super().__init__(store.engine.job, marker, marker.partition, decoder)
+    def __init__(self, tools: Tools, marker: Marker, store: Store, checkpointed: bool) -> None:
+        super().__init__(tools, marker, marker.partition)
         self.engine = store.engine
         self.unsaved_since = None if checkpointed else time.monotonic()
-        self._encoder = encoder
         self._store = store
         self._rebuilding = marker.rebuilding
         self._checkpointed = marker.checkpointed
-        self._state_topic_id = state_topic_id
         self._state_offset = 0
 
     @property
@@ -179,7 +183,9 @@ class FitTask(Task):
             return
         assert not self.dirty, "a checkpoint holds committed state only"
         header = checkpoint.Header(
-            state_topic_id=self._state_topic_id, state_offset=self._state_offset, marker=self.marker
+            state_topic_id=self._tools.state_topic_id,
+            state_offset=self._state_offset,
+            marker=self.marker,
         )
         path = checkpoint.checkpoint_path(self.job, self.marker.partition)
         checkpoint.write(path, header, self._store.snapshot())
@@ -188,7 +194,7 @@ class FitTask(Task):
     def _fit(self, batch: list[Message], out: Transaction) -> None:
         if not batch:
             return
-        rows = self._decoder.decode(to_messages(batch, self.job.input.rekeyed))
+        rows = self._tools.decoder.decode(to_messages(batch, self.job.input.rekeyed))
         refused = len(rows.rejects)
         every = self.job.output.emit == "every" and not self._rebuilding
         for records in self.engine.feed(rows, offsets_of(batch), every):
@@ -208,6 +214,7 @@ class FitTask(Task):
                 self._publish(records, out)
         self._save_fits(out)
         return {
+            "hashes": self._tools.ownership.hashes if self.engine.slots else [],
             "keys": len(self.engine.slots),
             "checksum": self._store.checksum,
             "clock": None if self.engine.clock == NO_TIME else self.engine.clock,
@@ -217,26 +224,35 @@ class FitTask(Task):
 
     def _save_fits(self, out: Transaction) -> None:
         if len(idle := self.engine.idle()):
-            self._delete(*self._store.forget(idle, defer=self._rebuilding), out)
-        for keys, values in self._store.changes():
-            out.send(self.job.state_topic, keys, values, self.state_partition)
+            gone, entries = self._store.forget(idle, defer=self._rebuilding)
+            self._tombstone(gone, out)
+            self._write_state(entries, out)
+        if (gone := self.engine.take_restarted()) and not self._rebuilding:
+            self._tombstone(gone, out)
+        for entries in self._store.changes():
+            self._write_state(entries, out)
 
     def _end_rebuild(self, out: Transaction) -> None:
         """Subscribers move from the old generation's last records straight to the new one's."""
         self._save_fits(out)
-        self._delete(*self._store.purge(), out)
-        held_back = set(self.engine.slots)
-        for records in self.engine.each_latest():
+        old, entries = self._store.purge()
+        self._write_state(entries, out)
+        self._tools.ownership.refresh()
+        ours = self._tools.ownership.homes(old) == self.marker.partition  # others have moved
+        gone = {*compress(old, ours.tolist()), *self.engine.slots}
+        for records in self.engine.each_latest():  # all but those that `min_rows` holds back
             self._publish(records, out)
-            held_back.difference_update(records.names)
-        self._delete([name.encode() for name in held_back], Entries([], []), out)
+            gone.difference_update(records.names)
+        self._tombstone(gone, out)
         self._rebuilding = False
 
     def _publish(self, records: Records, out: Transaction) -> None:
         if len(records):
-            out.send(self.job.output_topic, records.keys, self._encoder.encode(records))
+            out.send(self.job.output_topic, records.keys, self._tools.encoder.encode(records))
             self.tally.records += len(records)
 
-    def _delete(self, keys: list[bytes], state: Entries, out: Transaction) -> None:
-        out.send(self.job.output_topic, keys, [None] * len(keys))
-        out.send(self.job.state_topic, state.keys, state.values, self.state_partition)
+    def _tombstone(self, names: Collection[str], out: Transaction) -> None:
+        out.send(self.job.output_topic, list(map(str.encode, names)), [None] * len(names))
+
+    def _write_state(self, entries: Entries, out: Transaction) -> None:
+        out.send(self.job.state_topic, *entries, partitions=self.state_partition)

@@ -1,11 +1,12 @@
 """The worker's producer, and the transaction that it has open."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import repeat
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -30,7 +31,9 @@ def fence(cluster: Cluster, worker: str, tuning: Mapping[str, Any] = {}) -> Prod
         "queue.buffering.max.messages": 0,
         "queue.buffering.max.kbytes": 2**31 - 1,
     }
-    producer = cluster.producer(settings, {"retry.backoff.ms": 5, **tuning})
+    # Closing an idle connection wakes a call that `_send_offsets` left behind, which frees it.
+    defaults = {"retry.backoff.ms": 5, "connections.max.idle.ms": 60_000}
+    producer = cluster.producer(settings, defaults | dict(tuning))
     with attempt("start transactions"):
         # Until it is connected, a producer looks for its coordinator only twice a second.
         producer.list_topics(cluster.job.state_topic, TIMEOUT)
@@ -42,7 +45,7 @@ class Transaction:
     """Begins on the first write. After any error, discard it: a new one settles what was open."""
 
     def __init__(self, cluster: Cluster, topics: Topics, worker: str) -> None:
-        self.began: float | None = None
+        self._open = self._stuck = False
         self.bytes = 0
         self._cluster = cluster
         self._topics = topics
@@ -80,7 +83,9 @@ class Transaction:
         size = sum(len(name.encode()) + len(data or b"") + 10 for name, data in headers)
         return size + len(key or b"") + len(value or b"") + 100 <= self._topics.message_bytes[topic]
 
-    def commit(self, markers: Mapping[int, Marker], membership: Any) -> dict[int, int]:
+    def commit(
+        self, markers: Mapping[int, Marker], membership: Callable[[], Any]
+    ) -> dict[int, int]:
         """Commits what was sent, with a marker for each given partition of the state topic.
 
         Returns the markers' offsets there.
@@ -108,12 +113,12 @@ class Transaction:
                 TopicPartition(m.topic, m.partition, m.offset, str(m.generation))
                 for m in markers.values()
             ]
-            self._producer.send_offsets_to_transaction(offsets, membership, TIMEOUT)
+            self._send_offsets(offsets, membership())
             # 4. The rows came from the topics that we think they did.
             check_topics()
             # 5. Records, rejects, state, markers and offsets appear together.
             self._producer.commit_transaction(_WRITE_TIMEOUT)
-        self.began, self.bytes = None, 0
+        self._open, self.bytes = False, 0
         return located
 
     def watch_topics(self) -> Callable[[], None]:
@@ -129,16 +134,40 @@ class Transaction:
 
     def abort(self) -> None:
         """Spares readers the wait for a timeout. If it fails, the next owner of this id aborts."""
-        if self.began is not None:
+        if self._stuck:
+            return
+        if self._open:
             with suppress(KafkaException):
                 self._producer.abort_transaction(2)
         self._producer.purge()
 
     def _begin(self) -> None:
-        if self.began is None:
+        if not self._open:
             with attempt("begin a transaction"):
                 self._producer.begin_transaction()
-            self.began = time.monotonic()
+            self._open = True
+
+    def _send_offsets(self, offsets: list[TopicPartition], membership: Any) -> None:
+        """librdkafka ignores this call's timeout, and can wait for ever on a coordinator that has
+        restarted (its issues 5456 and 5511). So it runs on a thread that can be left behind.
+        """
+        outcome: SimpleQueue[Exception | None] = SimpleQueue()
+
+        def call(producer: Producer) -> None:
+            try:
+                producer.send_offsets_to_transaction(offsets, membership, TIMEOUT)
+                outcome.put(None)
+            except Exception as error:
+                outcome.put(error)
+
+        Thread(target=call, args=[self._producer], daemon=True).start()
+        try:
+            error = outcome.get(timeout=TIMEOUT)
+        except Empty:
+            self._stuck = True
+            raise Unavailable("cannot commit: the group coordinator did not answer") from None
+        if error:
+            raise error
 
     def _flush(self) -> None:
         with attempt("write"):

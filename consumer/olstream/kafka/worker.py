@@ -25,11 +25,13 @@ from olstream.kafka.cluster import Cluster, failure
 from olstream.kafka.group import Group
 from olstream.kafka.identity import worker_id
 from olstream.kafka.markers import last_markers
+from olstream.kafka.recovery import Recovery
 from olstream.kafka.restorer import Restorer
-from olstream.kafka.start import prepare
-from olstream.kafka.tasks import FitTask, Task
+from olstream.kafka.start import Sample, prepare
+from olstream.kafka.tasks import FitTask, Task, Tools
 from olstream.kafka.transaction import Transaction
 from olstream.records.decode import Decoder
+from olstream.records.encode import encoder_for
 from olstream.stats import Stats
 
 log = logging.getLogger(__name__)
@@ -72,17 +74,18 @@ class Worker:
         self._stopping.set()
 
     def run(self) -> None:
-        cluster, decoder = self._cluster, self._decoder
+        cluster, job, decoder = self._cluster, self._job, self._decoder
         self._topics, ownership = prepare(cluster, decoder, self._accept_rejects)
+        encoder = encoder_for(job, job.output_topic)
+        tools = Tools(job, decoder, encoder, ownership, self._topics.found[job.state_topic].id)
         backlog = Backlog(cluster) if self._until_idle else None
         warm_up(self._job)
         with ExitStack() as opened:
             self._id = opened.enter_context(worker_id(self._job, self._name))
-            self._transaction = Transaction(cluster, self._topics, self._id)
+            self._out()
             self._reader = opened.enter_context(closing(cluster.consumer()))
-            self._restorer = Restorer(
-                cluster, self._topics, ownership, decoder, self._id, self.stats, self._accept_gap
-            )
+            recovery = Recovery(cluster, self._topics, self._id, self.stats)
+            self._restorer = Restorer(tools, recovery, self._accept_gap)
             opened.callback(self._restorer.close)
             self._group = Group(cluster, self._id, revoked=self._release, lost=self._lose)
             opened.callback(self._group.leave)
@@ -103,14 +106,15 @@ class Worker:
     def _step(self) -> None:
         self.stats.beat = time.monotonic()
         self._group.poll()
-        out = self._transaction = self._transaction or Transaction(
-            self._cluster, self._topics, self._id
-        )
+        out = self._out()
         self._restorer.start(
             self._group.places - self._tasks.keys() - self._restorer.pending.keys()
         )
+        held = len(self._tasks)
         while task := self._restorer.take():
             self._adopt(task)
+        if len(self._tasks) > held:
+            self._commit()  # claims them, so that a successor knows whom to fence
         waiting = self._restorer.pending or not self._group.joined or self._dirty_since
         runs, events = fetch(self._reader, self._batch, 0.01 if waiting else 0.1)
         for place in runs:  # the reader has moved past these, so a failure must rewind them all
@@ -139,6 +143,11 @@ class Worker:
 
     # Commits
 
+    def _out(self) -> Transaction:
+        if self._transaction is None:
+            self._transaction = Transaction(self._cluster, self._topics, self._id)
+        return self._transaction
+
     def _due(self, out: Transaction) -> bool:
         dirty = {place: task for place, task in self._tasks.items() if task.dirty}
         if not dirty:
@@ -152,15 +161,15 @@ class Worker:
 
     def _commit(self, released: Collection[Place] = ()) -> None:
         dirty = {place: task for place, task in self._tasks.items() if task.dirty}
-        if not dirty or not (out := self._transaction):
+        if not dirty:
             return
         self._stop_if_all_rejected()
-        began = time.monotonic()
+        out, began = self._out(), time.monotonic()
         markers = {
             task.state_partition: task.seal(out, None if place in released else self._id)
             for place, task in dirty.items()
         }
-        offsets = out.commit(markers, self._group.metadata())
+        offsets = out.commit(markers, self._group.metadata)
         for task in dirty.values():
             task.report(self.stats)
             if task.position > task.marker.offset:
@@ -178,9 +187,10 @@ class Worker:
             if self._accept_rejects or any(task.marker.rows + task.tally.rows for task in tasks):
                 self._proven.add(topic)
             elif fresh and count >= stops.FIRST_MESSAGES:
-                if not any(
+                elsewhere = any(
                     m.rows for m in last_markers(self._cluster).values() if m.topic == topic
-                ):
+                )
+                if not elsewhere and not Sample.of(self._cluster, self._decoder).understood:
                     cure = "Correct the job file and run `olstream replay JOB --rebuild`"
                     raise stops.all_rejected(fresh, count, cure)
                 self._proven.add(topic)

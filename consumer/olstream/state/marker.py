@@ -30,6 +30,7 @@ class Marker(_Versioned):
     floor: int = 0  # an earlier generation has published for every offset below this
     rebuilding: bool = False  # the floor has not been reached yet
 
+    hashes: list[str] = []  # the partitioners, any of which puts all the keys on this partition
     keys: int = 0
     checksum: int = 0  # the sum of the keys' digests, modulo 2**64
     clock: int | None = None  # the latest event time, by which idle keys are forgotten

@@ -13,7 +13,7 @@ are deleted, and so are the coefficients of the keys that they name.
 """
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -78,21 +78,21 @@ class Store:
                 yield from self._chunks(slots, first, first, end)
             yield self._fits(slots)
 
-    def forget(self, slots: Ints, defer: bool) -> tuple[list[bytes], Entries]:
+    def forget(self, slots: Ints, defer: bool) -> tuple[list[str], Entries]:
         """Drops these keys. Returns those whose coefficients go now, and the records to write."""
         self._grow()
         chunks = self._expired_chunks(slots, -(-self._saved["end"][slots] // CHUNK))
-        keys = [_FIT + name.encode() for name in self._drop(slots)]
+        names = self._drop(slots)
+        keys, stale = stale_entries(names)
         if defer:
             self.stale.update(keys)
-        values = [_STALE if defer else None] * len(keys)
-        gone = [] if defer else [key[1:] for key in keys]
-        return gone, Entries([*chunks.keys, *keys], [*chunks.values, *values])
+        values = [*chunks.values, *(stale if defer else [None] * len(keys))]
+        return [] if defer else names, Entries([*chunks.keys, *keys], values)
 
-    def purge(self) -> tuple[list[bytes], Entries]:
+    def purge(self) -> tuple[list[str], Entries]:
         """As `forget`, for the stale records. Take the `changes` first."""
         stale, self.stale = sorted(self.stale), set()
-        return [key[1:] for key in stale if key[:1] == _FIT], Entries(stale, [None] * len(stale))
+        return [_name(key) for key in stale if key[:1] == _FIT], Entries(stale, [None] * len(stale))
 
     def _fits(self, slots: Ints) -> Entries:
         table = np.empty(len(slots), self._layout)
@@ -144,8 +144,13 @@ class Store:
         """Takes records in the order that they were written."""
         memory.require(self.engine.job)
         self._incoming.update(zip(entries.keys, entries.values, strict=True))
-        if not self.engine.fits.row_width:  # a window's fit must wait for all its chunks
+        if not self.engine.fits.row_width:
             self._load()
+            return
+        # A window's fit must wait for all its chunks. With nothing loaded, a deletion is just that.
+        for key in entries.keys:
+            if self._incoming.get(key, b"") is None:
+                del self._incoming[key]
 
     def finish(self, marker: Marker) -> None:
         """Raises `Damaged` unless what was absorbed is the state that the marker describes."""
@@ -233,6 +238,11 @@ class Store:
         self._grow()
         step = _SLICE_BYTES // self._layout.itemsize + 1
         return (slots[at : at + step] for at in range(0, len(slots), step))
+
+
+def stale_entries(names: Iterable[str]) -> Entries:
+    keys = [_FIT + name.encode() for name in names]
+    return Entries(keys, [_STALE] * len(keys))
 
 
 def _name(key: bytes) -> str:
