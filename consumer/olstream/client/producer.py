@@ -1,0 +1,191 @@
+"""Sending observations to a job's input topic."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+import orjson
+from confluent_kafka import KafkaError, Message
+
+from olstream.client.errors import DeliveryFailed, InvalidObservation
+from olstream.client.messages import JsonWriter, Outgoing, as_table, blocks
+from olstream.errors import OlstreamError, Unavailable
+from olstream.job import Job, load_job
+from olstream.kafka.cluster import Cluster, attempt
+from olstream.kafka.ownership import Ownership
+from olstream.kafka.sample import sample_rows
+from olstream.partitioners import partitions_of
+from olstream.records.keys import each_distinct
+from olstream.records.observations import Evaluator
+from olstream.records.rows import Ints, Reject
+from olstream.records.values import Reading, Refusal, show, to_text
+from olstream.text import count
+
+Key = str | int
+
+_SAMPLE = 400  # messages from which to tell how the topic's other producers partition
+_TUNING = {"message.timeout.ms": 60_000, "queue.buffering.max.kbytes": 2**16}
+
+
+def require_writable(job: Job) -> None:
+    source = job.input
+    if source.format not in ("json", "arrow") or source.envelope != "none":
+        kind = source.format if source.envelope == "none" else source.envelope
+        raise OlstreamError(f"olstream writes plain JSON and Arrow, and this job reads {kind}")
+    if source.message_key_format == "registry" and not source.key:
+        raise OlstreamError("olstream does not write message keys framed by Schema Registry")
+
+
+class ObservationProducer:
+    """Checks rows as the job will, and sends each to the partition where the job expects its key.
+
+    Sending is asynchronous. A failed delivery raises `DeliveryFailed` from the next call, so end
+    with `close` or `flush`. Use it from one thread at a time.
+    """
+
+    def __init__(self, job: Job | Cluster | str | os.PathLike[str]) -> None:
+        if not isinstance(job, Cluster):
+            job = Cluster(job if isinstance(job, Job) else load_job(job))
+        cluster, self.job = job, job.job
+        require_writable(self.job)
+        self._topic = self.job.input.topic
+        self._partitions = cluster.describe(self._topic).partitions
+        self.partitioner = _partitioner(cluster, self._partitions)
+        self._partition = lru_cache(2**16)(lambda key: self._place([key]))
+        self._evaluator, self._json = Evaluator(self.job), JsonWriter(self.job)
+        self._arrow = self.job.input.format == "arrow"
+        failures: list[tuple[KafkaError, Message]] = []
+        self._failures = failures
+        reports = {
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, message: failures.append((error, message)),
+        }
+        self._producer = cluster.producer(reports, _TUNING)
+
+    def send(self, row: Mapping[str, Any], key: Key | None = None) -> None:
+        """`key` is needed unless the job takes its key from a field."""
+        self.send_many([row], key)
+
+    def send_many(self, rows: Any, key: Key | Iterable[Key] | None = None) -> None:
+        """`rows` is a list of dicts, a dict of columns, a data frame or an Arrow table.
+
+        `key` is one for all the rows, or one for each. If any row is invalid, none is sent.
+        """
+        if fields := self.job.input.key_fields:
+            if key is not None:
+                raise OlstreamError(f"this job takes its key from {', '.join(fields)}; pass none")
+        elif key is None:
+            raise OlstreamError("this job takes its key from the message; pass key=")
+        if isinstance(rows, list | tuple) and not rows:
+            return
+        rows = self._in_form(rows)
+        checked = self._evaluator.rows(rows)
+        if checked.rejects:
+            raise InvalidObservation(checked.rejects, len(rows))
+        keys = (checked.keys, checked.key_index) if key is None else _given_keys(key, len(rows))
+        self.send_checked(rows, *keys)
+
+    def send_checked(self, rows: Any, keys: Sequence[str], key_index: Ints) -> None:
+        """For rows that have passed the job's checks. Row i has the key `keys[key_index[i]]`."""
+        self._raise_failures()
+        rows, names = self._in_form(rows), list(map(str.encode, keys))
+        places = self._partition(names[0]) if len(names) == 1 else self._place(names)
+        if self.job.input.message_key_format == "json":
+            names = list(map(orjson.dumps, keys))
+        messages: Iterable[Outgoing]
+        if not self._arrow:
+            each = map(names.__getitem__, key_index.tolist())
+            messages = zip(self._json.values(rows), each, places[key_index].tolist(), strict=True)
+        elif self.job.input.key_fields:
+            messages = [(block, None, at) for at, block in blocks(rows, places[key_index])]
+        else:
+            messages = [(block, names[k], int(places[k])) for k, block in blocks(rows, key_index)]
+        self._produce(messages)
+
+    def flush(self) -> None:
+        """Waits until Kafka has acknowledged everything sent, or it has timed out."""
+        with attempt(f"write to {self._topic}"):
+            while self._producer.flush(0.2):  # in steps, so that a signal is seen
+                pass
+        self._raise_failures()
+
+    def close(self) -> None:
+        self.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        if kind is KeyboardInterrupt:
+            self._producer.purge()
+        else:
+            self.close()
+
+    def _in_form(self, rows: Any) -> Any:
+        if self._arrow:
+            return as_table(rows)
+        return rows if isinstance(rows, list | tuple) else as_table(rows).to_pylist()
+
+    def _place(self, keys: list[bytes]) -> Ints:
+        return partitions_of(keys, self._partitions, self.partitioner)
+
+    def _produce(self, messages: Iterable[Outgoing]) -> None:
+        produce, topic = self._producer.produce, self._topic
+        with attempt(f"write to {topic}"):
+            for value, key, partition in messages:
+                while True:
+                    try:
+                        produce(topic, value, key, partition)
+                        break
+                    except BufferError:
+                        self._producer.poll(0.02)
+            self._producer.poll(0)
+
+    def _raise_failures(self) -> None:
+        if self._failures:
+            failures = self._failures.copy()
+            self._failures.clear()
+            why = failures[0][0].str()
+            raise DeliveryFailed(
+                f"{count(len(failures), 'message')} to {self._topic} failed: {why}",
+                [(message.key(), message.value()) for _, message in failures],
+            )
+
+
+def _given_keys(key: Key | Iterable[Key], rows: int) -> tuple[list[str], Ints]:
+    def text(value: Any) -> str:
+        try:
+            return to_text(value, Reading(()))
+        except ValueError as error:
+            raise Refusal("key", f"the key {show(value)} {error}") from None
+
+    single = isinstance(key, str | bytes) or not isinstance(key, Iterable)
+    given: Any = [key] if single else key
+    (names, codes), explain = each_distinct(given, text)
+    assert codes is not None
+    if single:
+        codes = np.zeros(rows, np.int64)
+    elif len(codes) != rows:
+        raise OlstreamError(f"there are {count(len(codes), 'key')} for {count(rows, 'row')}")
+    if explain and (bad := [i for i, code in enumerate(codes.tolist()) if not names[code]]):
+        raise InvalidObservation([Reject(i, *explain(0 if single else i).args) for i in bad], rows)
+    return names, codes
+
+
+def _partitioner(cluster: Cluster, partitions: int) -> str:
+    """The job's hash. While `auto` is unsettled, the first that fits what is on the topic."""
+    try:
+        ownership = Ownership(cluster, partitions)
+        fitting = set(ownership.hashes)
+        if len(fitting) > 1 and partitions > 1:
+            bounds = cluster.bounds(cluster.job.input.topic)
+            for partition, _, rows in sample_rows(cluster, bounds, _SAMPLE):
+                used = [rows.keys[index] for index in set(rows.key_index.tolist())]
+                fitting &= ownership.fitting(used, partition)
+    except Unavailable:
+        raise
+    except OlstreamError as error:
+        raise OlstreamError(f"{error}. Set input.partitioner, and nothing need be read.") from None
+    return next((name for name in ownership.hashes if name in fitting), ownership.hashes[0])

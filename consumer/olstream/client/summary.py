@@ -1,0 +1,64 @@
+"""One fit as a regression table."""
+
+from typing import TYPE_CHECKING
+
+from olstream.text import moment, number, plain
+
+if TYPE_CHECKING:
+    from olstream.client.fit import Fit
+
+
+def summary(fit: "Fit", level: float) -> str:
+    table = _coefficient_table(fit, level)
+    place = f"partition {fit.partition}, offset" if fit.partition is not None else "line"
+    facts = {
+        "Key": plain(fit.key),
+        "Rows": f"{fit.n:,}",
+        "Job": f"{plain(fit.job)}, generation {fit.generation}",
+        "Residual df": number(fit.df, 8),
+        "Event time": moment(fit.time),
+        "R-squared": number(fit.r2, 4),
+        "Through": f"{place} {fit.offset}",
+        "Sigma": number(fit.sigma),
+    }
+    head = _two_columns(facts, len(table[0]))
+    width = max(map(len, [*table, *head]))
+    lines = ["═" * width, *head, "═" * width, table[0], "─" * width, *table[1:], "═" * width]
+    if fit.diagnostics:
+        checks = {plain(name): _diagnostic(value) for name, value in fit.diagnostics.items()}
+        lines += [*_two_columns(checks, width), "═" * width]
+    if None in fit.beta.values():
+        lines.append("null: so far the term is zero, or a combination of the terms above it.")
+    return "\n".join(lines)
+
+
+def _coefficient_table(fit: "Fit", level: float) -> list[str]:
+    tail = (1 - level) / 2
+    intervals, t, p = fit.conf_int(level), fit.tvalues, fit.pvalues
+    rows = [["", "coef", "std err", "t", "P>|t|", f"[{tail:g}", f"{1 - tail:g}]"]]
+    for term, beta in fit.beta.items():
+        low, high = intervals[term] or (None, None)
+        chance = "null" if p[term] is None else f"{p[term]:.3f}"
+        estimate = [number(beta), number(fit.stderr[term], 4), number(t[term], 4), chance]
+        rows.append([plain(term), *estimate, number(low), number(high)])
+    widths = [max(8, *map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        for name, *cells in rows
+    ]
+
+
+def _two_columns(facts: dict[str, str], width: int) -> list[str]:
+    items = list(facts.items())
+    left, right = (_aligned(items[start::2]) for start in (0, 1))
+    indent = max(width - max(map(len, right), default=0), max(map(len, left)) + 3)
+    return [(a.ljust(indent) + b).rstrip() for a, b in zip(left, [*right, ""], strict=False)]
+
+
+def _aligned(facts: list[tuple[str, str]]) -> list[str]:
+    width = max((len(name) for name, _ in facts), default=0)
+    return [f"{name + ':':<{width + 1}} {value}" for name, value in facts]
+
+
+def _diagnostic(value: float | bool | None) -> str:
+    return ("YES" if value else "no") if isinstance(value, bool) else number(value, 4)

@@ -1,0 +1,135 @@
+"""Reading a job's coefficient topic: its latest records, or all of them as they come."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message
+
+from olstream.errors import OlstreamError, Unavailable
+from olstream.job import Job
+from olstream.kafka.batch import assign, fetch, offset_of
+from olstream.kafka.cluster import Cluster, MissingTopic, failure
+from olstream.kafka.scan import scan
+from olstream.partitioners import partitions_of
+from olstream.records.published import record_reader
+from olstream.records.values import show
+
+_BATCH = 4000
+_LOOK_FOR_PARTITIONS = 60.0  # seconds
+
+
+def output_bounds(cluster: Cluster, *, uncommitted: bool = False) -> dict[int, range]:
+    try:
+        return cluster.bounds(cluster.job.output_topic, uncommitted=uncommitted)
+    except MissingTopic as error:
+        raise MissingTopic(f"{error}; `olstream run` creates it") from None
+
+
+def strict_reader(job: Job) -> Callable[[bytes], dict[str, Any]]:
+    """Reads records in either format, and raises `OlstreamError` for anything else."""
+    read = record_reader(job)
+
+    def strict(value: bytes) -> dict[str, Any]:
+        try:
+            record = read(value)
+            if record["version"] == 1 and isinstance(record["beta"], dict):
+                return record
+        except (ValueError, TypeError, KeyError):
+            pass
+        raise OlstreamError(
+            f"{job.output_topic} holds {show(value)}, which is not a version 1 record "
+            f'in output.format = "{job.output.format}"'
+        )
+
+    return strict
+
+
+def key_of(message: Message) -> str:
+    return (message.key() or b"").decode(errors="replace")
+
+
+def newer(held: Mapping[str, Message], messages: list[Message]) -> dict[str, Message]:
+    """Of one partition's messages, each key's last, unless the one `held` is more recent.
+
+    Within a partition the later message wins, as it does in compaction: a rebuild's record follows
+    the old generation's. A key is on two partitions only if the topic has been enlarged.
+    """
+    partition = messages[0].partition()
+    fresh = {}
+    for message in dict(zip(map(Message.key, messages), messages, strict=True)).values():
+        key = key_of(message)
+        old = held.get(key)
+        if old is None or old.partition() == partition or old.timestamp() <= message.timestamp():
+            fresh[key] = message
+    return fresh
+
+
+def latest_values(
+    cluster: Cluster, bounds: Mapping[int, range], advance: Callable[[int], None] = lambda n: None
+) -> dict[str, bytes]:
+    """The last record of every key that has not been deleted."""
+    held: dict[str, Message] = {}
+    for _, messages in scan(cluster, cluster.job.output_topic, bounds):
+        held |= newer(held, messages)
+        advance(len(messages))
+    return {key: value for key, message in held.items() if (value := message.value())}
+
+
+def latest_value(cluster: Cluster, key: str) -> bytes | None:
+    """One key's last record, sought backwards from the end of its own partition first."""
+    bounds, raw = output_bounds(cluster, uncommitted=True), key.encode(errors="surrogateescape")
+    home = int(partitions_of([raw], len(bounds))[0])
+    for partition in sorted(bounds, key=lambda number: number != home):
+        unread, step = bounds[partition], _BATCH
+        while unread:
+            batches = scan(cluster, cluster.job.output_topic, {partition: unread[-step:]})
+            last = None
+            for _, messages in batches:
+                last = dict(zip(map(Message.key, messages), messages, strict=True)).get(raw, last)
+            if last is not None:
+                return last.value()
+            unread, step = unread[:-step], step * 8
+    return None
+
+
+class Feed:
+    """The whole topic from its start and for ever, as `read_committed`. For one thread."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._topic = cluster.job.output_topic
+        self.positions: dict[int, int] = {}  # everything below has been returned by `poll`
+        self.start = output_bounds(cluster)
+        self._consumer = cluster.consumer({"auto.offset.reset": "earliest"})
+        self.partitions = len(self.start)  # any thread may raise it, on seeing that there are more
+        self._looked = time.monotonic()
+
+    def poll(self) -> list[list[Message]]:
+        """What arrives within a moment, as a list of messages per partition."""
+        with suppress(Unavailable):
+            if time.monotonic() > self._looked + _LOOK_FOR_PARTITIONS:
+                self._looked = time.monotonic()
+                self.partitions = self._cluster.describe(self._topic).partitions
+            if new := range(len(self.positions), self.partitions):
+                assign(self._consumer, self._topic, dict.fromkeys(new, OFFSET_BEGINNING))
+                self.positions |= dict.fromkeys(new, 0)
+        runs, events = fetch(self._consumer, _BATCH)
+        reached = [(partition, offset_of(run[-1]) + 1) for (_, partition), run in runs.items()]
+        for error, event in events:
+            if error.code() == KafkaError._PARTITION_EOF:
+                reached.append((event.partition() or 0, offset_of(event)))
+            elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # a feed joins no group
+                problem = failure(f"read {self._topic}", error)
+                if not isinstance(problem, Unavailable):  # the client reconnects by itself
+                    raise problem
+        for partition, offset in reached:
+            self.positions[partition] = max(offset, self.positions[partition])
+        return list(runs.values())
+
+    def reached(self, bounds: Mapping[int, range]) -> bool:
+        return all(self.positions.get(n, 0) >= span.stop for n, span in bounds.items() if span)
+
+    def close(self) -> None:
+        self._consumer.close()
