@@ -27,7 +27,7 @@ from rich.table import Table
 from rich.text import Text
 
 from olstream.cli.main import abandon_stdout
-from olstream.job import load_job
+from olstream.job import Job, load_job
 from olstream.text import number, plain
 
 HEADING, GOOD, WARNING, BAD = "bold cyan", "green", "yellow", "bold red"
@@ -49,6 +49,10 @@ def piped() -> bool:
     return not sys.stdout.isatty()
 
 
+def attended() -> bool:
+    return sys.stderr.isatty()
+
+
 def console(*, stderr: bool = False) -> Console:
     return (
         _bars[-1] if _bars else Console(stderr=stderr, markup=False, emoji=False, highlight=False)
@@ -62,6 +66,15 @@ def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
 def note(text: str, style: str = "") -> None:
     """A remark that is no part of the command's output."""
     say(text, style, stderr=True)
+
+
+def notes(lines: list[str]) -> None:
+    """Many remarks at once, which rich would take long over."""
+    if attended():
+        for line in lines:
+            note(line, WARNING)
+    elif lines:
+        sys.stderr.write("".join([f"{plain(line)}\n" for line in lines]))
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> Table:
@@ -102,6 +115,16 @@ def print_records(batches: Iterable[list[bytes]]) -> None:
         console().print(Text("\n".join(map(layout.line, records))), soft_wrap=True)
 
 
+def print_fit(job: Job, record: bytes) -> None:
+    """One record, which a terminal has room to show as a regression table."""
+    if piped():
+        write_lines([record])
+        return
+    from olstream.client import Fit
+
+    console().print(Text(Fit(orjson.loads(record), job).summary()), soft_wrap=True)
+
+
 class _RecordLayout:
     """Fixed column widths, so that a stream of any length makes one table."""
 
@@ -138,7 +161,7 @@ class _RecordLayout:
 @contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Yield `advance(n)`. A terminal gets a bar, and a log a line now and then."""
-    if not sys.stderr.isatty():
+    if not attended():
         yield _logged_progress(description, total)
         return
     columns = [

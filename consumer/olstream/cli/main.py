@@ -58,6 +58,9 @@ class Commands(click.Group):
             ctx.exit(0)
         except KeyboardInterrupt:
             ctx.exit(130)
+        except MemoryError:
+            click.echo("olstream: out of memory", err=True)
+            ctx.exit(1)
         except (OlstreamError, OSError) as error:
             lines = (plain(line) for line in str(error).split("\n"))
             click.echo("olstream: " + "\n  ".join(lines), err=True)

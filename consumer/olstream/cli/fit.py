@@ -1,0 +1,52 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from olstream.cli import look
+from olstream.cli.refusals import Tally
+from olstream.engine import Engine
+from olstream.job import Job
+from olstream.records.encode import JsonEncoder
+from olstream.records.files import read_rows
+from olstream.records.rows import Records
+from olstream.text import count
+
+
+@click.command(
+    "fit",
+    epilog=look.example(
+        "olstream fit job.toml sales.csv", "olstream fit job.toml sales.parquet --every > all.jsonl"
+    ),
+)
+@look.job_argument
+@click.argument("file", type=look.FILE)
+@click.option("--every", is_flag=True, help="Print a record for every row.")
+def command(job: Job, file: Path, every: bool) -> None:
+    """Fit a CSV, TSV, JSON Lines or Parquet file, and print each key's last record.
+
+    Rows that cannot be used are reported on stderr and left out.
+    """
+    engine, tally, encoder = Engine(job), Tally(file), JsonEncoder(job)
+    records = _feed(engine, file, every, tally)
+    if every:
+        look.print_records(map(encoder.encode, records))
+    else:
+        for _ in records:
+            pass
+        if len(engine.slots) == 1:
+            for record in encoder.encode(engine.latest()):
+                look.print_fit(job, record)
+        else:
+            look.print_records(map(encoder.encode, engine.each_latest()))
+    tally.finish(f"{count(tally.used, 'row')} fitted; {count(len(engine.slots), 'key')}")
+
+
+def _feed(engine: Engine, file: Path, every: bool, tally: Tally) -> Iterator[Records]:
+    with look.progress("fitting") as advance:
+        for rows in read_rows(engine.job, file):
+            yield from engine.feed(rows, every=every)
+            engine.expire()
+            tally.add(len(rows), rows.rejects)
+            tally.skipped += rows.skipped
+            advance(len(rows) + len(rows.rejects))

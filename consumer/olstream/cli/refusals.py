@@ -1,0 +1,36 @@
+"""What `fit` and `produce` say about the rows of a file that they leave out."""
+
+from collections import Counter
+from pathlib import Path
+
+from olstream.cli import look
+from olstream.errors import OlstreamError
+from olstream.records.rows import Reject
+from olstream.text import count
+
+_ON_TERMINAL = 20
+
+
+class Tally:
+    """A log gets every refused row. A terminal gets the first few, and the count."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.used = self.refused = 0
+        self.skipped = Counter[str]()
+
+    def add(self, used: int, rejects: list[Reject]) -> None:
+        shown = rejects[: max(_ON_TERMINAL - self.refused, 0)] if look.attended() else rejects
+        place = "row" if self._path.suffix.lower() == ".parquet" else "line"
+        look.notes([f"{self._path.name}: {place} {r.source}: {r.reason}" for r in shown])
+        self.used += used
+        self.refused += len(rejects)
+
+    def finish(self, outcome: str) -> None:
+        if self.refused and not self.used and not self.skipped:
+            raise OlstreamError(f"none of the {count(self.refused, 'row')} could be used")
+        parts = [outcome, *(f"{amount:,} {why}" for why, amount in self.skipped.items())]
+        if self.refused:
+            unlisted = look.attended() and self.refused > _ON_TERMINAL
+            parts.append(f"{self.refused:,} refused" + " (redirect stderr to list all)" * unlisted)
+        look.note("; ".join(parts) + ".", look.WARNING if self.refused else "dim")

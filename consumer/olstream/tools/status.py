@@ -1,0 +1,71 @@
+"""How far a job has got, from its markers and the brokers. No worker is asked."""
+
+from dataclasses import dataclass
+
+from olstream.kafka.cluster import Cluster, MissingTopic
+from olstream.kafka.markers import last_markers
+
+
+@dataclass
+class PartitionStatus:
+    topic: str
+    partition: int
+    end: int
+    lag: int  # in offsets, of which a transaction's commit takes one
+    offset: int | None = None  # None until the first commit, as are the last three
+    keys: int = 0
+    rows: int = 0
+    rejects: int = 0
+    skipped: int = 0
+    rebuilding: bool = False
+    worker: str | None = None
+    committed: int | None = None  # epoch milliseconds
+    checkpointed: int | None = None
+
+
+@dataclass
+class Status:
+    job: str
+    spec: str | None  # that the job last ran with; None if it never has
+    generation: int | None
+    members: list[str]
+    lag: int
+    keys: int
+    rows: int
+    rejects: int
+    last_commit: int | None
+    partitions: list[PartitionStatus]
+
+
+def status(cluster: Cluster) -> Status:
+    job, markers = cluster.job, last_markers(cluster)
+    partitions = []
+    for topic in dict.fromkeys([job.input.topic, job.model_topic]):
+        try:
+            bounds = cluster.bounds(topic)
+        except MissingTopic:
+            if topic == job.input.topic:
+                raise
+            continue
+        for number, span in bounds.items():
+            entry = PartitionStatus(topic, number, span.stop, len(span))
+            if marker := markers.get((topic, number)):
+                entry.offset, entry.lag = marker.offset, max(span.stop - marker.offset, 0)
+                entry.keys, entry.rows = marker.keys, marker.rows
+                entry.rejects, entry.skipped = marker.rejects, marker.skipped
+                entry.rebuilding, entry.worker = marker.rebuilding, marker.writer
+                entry.committed, entry.checkpointed = marker.time, marker.checkpointed
+            partitions.append(entry)
+    last = max(markers.values(), key=lambda marker: marker.time, default=None)
+    return Status(
+        job=job.name,
+        spec=last.spec if last else None,
+        generation=last.generation if last else None,
+        members=sorted(cluster.members()),
+        lag=sum(entry.lag for entry in partitions),
+        keys=sum(entry.keys for entry in partitions),
+        rows=sum(entry.rows for entry in partitions if entry.topic == job.model_topic),
+        rejects=sum(entry.rejects for entry in partitions),
+        last_commit=last.time if last else None,
+        partitions=partitions,
+    )
