@@ -21,11 +21,13 @@ from olstream.text import moment
 def assemble(
     fields: Fields, table: Table, keys: Keys, stamps: Ints | None = None, *, where: bool = True
 ) -> Rows:
-    """`stamps` are the rows' message timestamps, where they came in messages."""
+    """`stamps` are the rows' message timestamps. Without `where`, no row is filtered out."""
     formula = fields.job.formula
     with np.errstate(all="ignore"):
-        if where and fields.where:
-            verdict = apply_filter(fields.where, table)
+        if fields.where:
+            verdict = fields.where.evaluate(table.data)
+            if where:
+                table.skip(verdict == 0, "filtered")
             _refuse_undefined(table, "input.where", fields.where, np.isnan(verdict))
         keys.refuse_unusable(table)
         y = np.ascontiguousarray(formula.outcome.evaluate(table.data))
@@ -60,16 +62,9 @@ def concatenate(parts: list[Rows]) -> Rows:
             np.concatenate([getattr(part, name) for part in parts])
             for name in ("x", "y", "weight", "time", "source", "row")
         ),
-        rejects=[reject for part in parts for reject in part.rejects],  # type: ignore[misc]
+        rejects=sorted((r for part in parts for r in part.rejects), key=lambda r: r.source),  # type: ignore[misc]
         skipped=sum((part.skipped for part in parts), Counter()),
     )
-
-
-def apply_filter(where: Expression, table: Table) -> Floats:
-    with np.errstate(all="ignore"):
-        verdict: Floats = where.evaluate(table.data)
-    table.skip(verdict == 0, "filtered")
-    return verdict
 
 
 def design(fields: Fields, table: Table) -> Floats:

@@ -18,7 +18,7 @@ from olstream.records.documents import (
     without_oversized,
 )
 from olstream.records.fields import Fields, Readings
-from olstream.records.rows import Messages
+from olstream.records.rows import Ints
 from olstream.records.table import Table
 from olstream.records.values import Path, Reading, Refusal, show
 
@@ -91,7 +91,7 @@ def in_change_event(readings: Readings) -> Readings:
     return inner | {OPERATION: Reading((("op",),))}
 
 
-def keep_new_rows(table: Table) -> None:
+def keep_new_rows(table: Table) -> Table:
     """Only a create or a snapshot read is an observation."""
     operations = np.array(table.data[OPERATION].values, object)
     known = np.zeros(len(table), np.bool_)
@@ -101,6 +101,7 @@ def keep_new_rows(table: Table) -> None:
             table.skip(which, name)
     reason = "op is {}, so this is no Debezium event; check input.envelope"
     table.refuse(~known, lambda i: Refusal("format", reason.format(show(operations[i]))))
+    return table
 
 
 class ConnectJson:
@@ -117,9 +118,8 @@ class ConnectJson:
         self._bare = Layout(self._readings)
         self._after_head = lru_cache(maxsize=64)(self._layout_after)
 
-    def table(self, messages: Messages) -> Table:
+    def table(self, values: list[bytes | None], source: Ints) -> Table:
         """The schema is most of a message and seldom changes, so it is cut off and parsed once."""
-        values = messages.values
         parsed: Parsed = [None] * len(values)
         groups: dict[Layout, dict[int, bytes]] = {}
         head, layout = b"", None
@@ -138,7 +138,7 @@ class ConnectJson:
         for layout, group in groups.items():
             for i, cells in zip(group, layout.from_json(list(group.values())), strict=True):
                 parsed[i] = cells
-        return self._bare.table(parsed, np.arange(len(values)), lambda i: self._open(values[i]))
+        return self._bare.table(parsed, source, lambda i: self._open(values[i]))
 
     def _slowly(self, value: bytes) -> Any:
         try:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from olstream.formula import Column
 from olstream.job import Job
 from olstream.partitioners import partitions_of
 from olstream.records import connect
-from olstream.records.assemble import apply_filter, assemble, concatenate
+from olstream.records.assemble import assemble, concatenate
 from olstream.records.documents import Layout, json_table, parse_json
-from olstream.records.fields import Fields
+from olstream.records.fields import Fields, Readings
 from olstream.records.keys import Keys, each_distinct, field_keys, join_key, text_keys
 from olstream.records.rows import Ints, Messages, Routed, Rows
 from olstream.records.table import Table, spread
@@ -65,7 +65,8 @@ class Decoder:
             if keys.explain and self._fields.where:
                 keyed = spread(keys.texts, list(map(bool, keys.texts.values))) & table.alive
                 table.alive &= ~keyed
-                apply_filter(self._fields.where, table)
+                with np.errstate(all="ignore"):
+                    table.skip(self._fields.where.evaluate(table.data) == 0, "filtered")
                 table.alive |= keyed
             keys.refuse_unusable(table)
             self._forward(routed, messages, table, keys, partitions)
@@ -96,8 +97,6 @@ class Decoder:
 
     def _keyed(self, read: Reader, messages: Messages, by_field: bool) -> list[tuple[Table, Keys]]:
         tables = read(messages)
-        if self._input.envelope == "debezium" and not self._arrow:
-            connect.keep_new_rows(tables[0])
         if by_field:
             return [(table, field_keys(table, self._fields.key)) for table in tables]
         keys = self._message_keys(messages)
@@ -122,22 +121,33 @@ class Decoder:
 
             terms = len(self._fields.job.formula.terms)
             return lambda messages: block_tables(messages.values, readings, terms)
-        if source.envelope == "debezium":
-            readings = connect.in_change_event(readings)
-        if source.format != "json":
-            framed = self._registry.reader(source.format, readings)
+        if source.format == "json":
+            read = json_reader(self._fields, readings)
+            return lambda batch: [read(batch.values, np.arange(len(batch.values)))]
+        if source.envelope != "debezium":
+            framed = self._registry.reader(readings)
             return lambda messages: [framed.table(messages)]
-        if source.envelope != "none":
-            enveloped = connect.ConnectJson(self._fields, readings)
-            return lambda messages: [enveloped.table(messages)]
-        layout = Layout(readings)
-        return lambda batch: [json_table(layout, batch.values, np.arange(len(batch.values)))]
+        framed = self._registry.reader(connect.in_change_event(readings))
+        return lambda messages: [connect.keep_new_rows(framed.table(messages))]
 
     @cached_property
     def _registry(self) -> "Registry":
         from olstream.records.registry import Registry
 
         return Registry(self._fields.job)
+
+
+def json_reader(
+    fields: Fields | None, readings: Readings
+) -> Callable[[list[bytes | None], Ints], Table]:
+    """Reads JSON messages, or the lines of a file, in the job's envelope."""
+    envelope = fields.job.input.envelope if fields else "none"
+    if fields is None or envelope == "none":
+        return partial(json_table, Layout(readings))
+    if envelope == "connect":
+        return connect.ConnectJson(fields, readings).table
+    events = connect.ConnectJson(fields, connect.in_change_event(readings))
+    return lambda values, source: connect.keep_new_rows(events.table(values, source))
 
 
 def _json_key(key: bytes | None) -> str:

@@ -18,12 +18,12 @@ ONE_KEY = "all"
 
 
 class Evaluator:
-    """`input.where` is not applied. With `response=False` only the predictors are read."""
+    """`input.where` filters nothing here. With `response=False` only the predictors are read."""
 
     def __init__(self, job: Job, response: bool = True) -> None:
         self._fields = fields = Fields(job)
         self._response = response
-        columns = fields.fit_columns + fields.key if response else job.formula.predictors
+        columns = fields.columns if response else job.formula.predictors
         self._readings = fields.readings(columns, by_name=True)
         self._layout = Layout(self._readings)
 

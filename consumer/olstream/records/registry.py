@@ -1,0 +1,213 @@
+"""Messages framed by Schema Registry. Each is read by the schema that wrote it.
+
+Only the registry's own word that an id does not exist refuses a message. Any other failure to get a
+schema raises Unavailable, so that an outage never turns good messages into rejects.
+"""
+
+import importlib
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from typing import Any, Protocol
+from uuid import UUID
+
+import numpy as np
+
+from olstream.errors import OlstreamError, Unavailable
+from olstream.job import Job, reveal
+from olstream.records.connect import Hints, with_hints
+from olstream.records.documents import (
+    Layout,
+    Parsed,
+    Skip,
+    check_size,
+    layout_of,
+    without_oversized,
+)
+from olstream.records.fields import Readings
+from olstream.records.rows import Headers, Messages
+from olstream.records.table import Table
+from olstream.records.values import Path, Refusal, show
+
+try:
+    from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, SchemaRegistryError
+except ImportError:
+    raise OlstreamError(
+        "Schema Registry needs an extra: pip install 'olstream[registry]'"
+    ) from None
+
+FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json-schema"}
+
+_MODULES = {"AVRO": "avro_in", "PROTOBUF": "protobuf_in", "JSON": "json_schema_in"}
+_FRAME_BYTES = {0: 5, 1: 17}  # by first byte: it is followed by an id, or by a GUID
+_SCHEMA_NOT_FOUND = 40403
+_DEFAULTS = {"timeout": 5, "max.retries": 0}  # the caller retries, and can poll meanwhile
+
+
+class Codec(Protocol):
+    """One schema. A body is what follows the frame."""
+
+    def open(self, body: bytes) -> Any:
+        """Raises Refusal."""
+
+    def hints(self, body: bytes, path: Path) -> Hints | None: ...
+
+    def parse(self, bodies: list[bytes], layout: Callable[[bytes], Layout]) -> Parsed: ...
+
+
+class Registry:
+    def __init__(self, job: Job) -> None:
+        if "url" not in job.registry:
+            raise OlstreamError('this job needs Schema Registry: set url = "..." under [registry]')
+        settings = _DEFAULTS | reveal(job.registry)
+        self._name = "Schema Registry at " + re.sub(r"//[^,]*@", "//", str(settings["url"]))
+        try:
+            self._client = SchemaRegistryClient(settings)
+        except (ValueError, TypeError, OSError) as error:
+            # The client quotes a bad URL whole, password and all.
+            problem = "url must start with http:// or https://" if "url" in str(error) else error
+            raise OlstreamError(f"[registry]: {problem}") from None
+        self._format = job.input.format
+        self.codec = lru_cache(maxsize=1024)(self._codec)
+
+    def reader(self, readings: Readings) -> "FramedReader":
+        return FramedReader(self, self._format, readings)
+
+    def register(self, subject: str, avro_schema: str) -> int:
+        """The schema's id. Where registering is forbidden, one that is already there serves."""
+        schema = Schema(avro_schema, "AVRO")
+        with self._asking():
+            try:
+                return self._client.register_schema(subject, schema)
+            except SchemaRegistryError as error:
+                if error.http_status_code in (409, 422):
+                    raise OlstreamError(
+                        f"{self._name} refuses the coefficient schema for {subject}: "
+                        f"{show(error.error_message)}"
+                    ) from None
+                if error.http_status_code != 403:
+                    raise
+            return int(self._client.lookup_schema(subject, schema).schema_id or 0)
+
+    def open(self, value: bytes, header: bytes | None = None) -> tuple[str, Any, Any]:
+        """A message's format, its document, and a function from a path to the schema's hints."""
+        frame, body = unframe(value, header)
+        form, codec = self.codec(frame)
+        return form, codec.open(body), partial(codec.hints, body)
+
+    def framed_keys(self, messages: Messages) -> list[tuple[bytes | None, bytes | None]]:
+        headers = map(messages.headers, range(len(messages.keys)))
+        return list(zip(messages.keys, (_header(h, "key") for h in headers), strict=True))
+
+    def open_key(self, key: tuple[bytes | None, bytes | None]) -> tuple[Any, Any]:
+        try:
+            return (None, None) if key[0] is None else self.open(key[0], key[1])[1:]
+        except Refusal as refusal:
+            raise Refusal("key", f"the message key: {refusal.args[1]}") from None
+
+    def _codec(self, frame: bytes) -> tuple[str, Codec]:
+        # Protobuf schemas come as descriptors when asked for "serialized"; others ignore it.
+        name = int.from_bytes(frame[1:]) if frame[0] == 0 else UUID(bytes=frame[1:])
+        with self._asking():
+            try:
+                if isinstance(name, int):
+                    schema = self._client.get_schema(name, fmt="serialized")
+                else:
+                    schema = self._client.get_schema_by_guid(str(name), fmt="serialized")
+            except SchemaRegistryError as error:
+                if error.error_code != _SCHEMA_NOT_FOUND:
+                    raise
+                raise Refusal("schema", f"Schema Registry has no schema {name}") from None
+            references: dict[str, str] = {}
+            self._gather(schema, references, set())
+        kind = schema.schema_type or "AVRO"
+        if kind not in FORMATS:
+            raise Refusal("schema", f"schema {name} is of the unknown type {show(kind)}")
+        module = importlib.import_module(f"olstream.records.{_MODULES[kind]}")
+        try:
+            return FORMATS[kind], module.Codec(schema.schema_str, references)
+        except Exception as error:  # it is olstream that fails here, and not the message
+            raise OlstreamError(f"cannot use schema {name} of {self._name}: {error}") from None
+
+    def _gather(self, schema: Schema, found: dict[str, str], seen: set[str]) -> None:
+        """The schemas that one refers to, each after those that it needs."""
+        for reference in schema.references or ():
+            name, subject = reference.name or "", reference.subject or ""
+            if name not in seen:
+                seen.add(name)
+                inner = self._client.get_version(
+                    subject, reference.version or 1, True, "serialized"
+                )
+                self._gather(inner.schema, found, seen)
+                found[name] = inner.schema.schema_str or ""
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except (Refusal, OlstreamError):
+            raise
+        except SchemaRegistryError as error:
+            status = error.http_status_code
+            hint = "; check the credentials under [registry]" if status in (401, 403) else ""
+            raise Unavailable(f"{self._name} answered HTTP {status}{hint}") from None
+        except Exception as error:  # the client passes on whatever its HTTP stack raises
+            raise Unavailable(f"{self._name} did not answer: {type(error).__name__}") from None
+
+
+def _header(headers: Headers, part: str) -> bytes | None:
+    return dict(headers).get(f"__{part}_schema_id") if headers else None
+
+
+def unframe(value: bytes, header: bytes | None) -> tuple[bytes, bytes]:
+    """A frame in a header reads as if it stood before the value."""
+    whole = header + value if header else value
+    size = _FRAME_BYTES.get(whole[0], 0) if whole else 0
+    if not 0 < size <= len(whole):
+        raise Refusal("format", f"{show(value)} is not framed by Schema Registry")
+    return whole[:size], whole[size:]
+
+
+class FramedReader:
+    def __init__(self, registry: Registry, form: str, readings: Readings) -> None:
+        self._registry, self._format, self._readings = registry, form, readings
+        self._plain = Layout(readings)
+
+    def table(self, messages: Messages) -> Table:
+        values = messages.values
+        headers = [_header(h, "value") for h in map(messages.headers, range(len(values)))]
+        groups: dict[bytes, dict[int, bytes]] = {}
+        for i, (value, header) in enumerate(zip(without_oversized(values), headers, strict=True)):
+            try:
+                frame, body = unframe(check_size(value), header)
+            except (Refusal, Skip):
+                continue
+            groups.setdefault(frame, {})[i] = body
+        codecs: dict[bytes, Codec | Refusal] = {frame: self._codec(frame) for frame in groups}
+        parsed: Parsed = [None] * len(values)
+        for frame, group in groups.items():
+            if not isinstance(codec := codecs[frame], Refusal):
+                rows = codec.parse(list(group.values()), partial(self._layout, codec))
+                for i, cells in zip(group, rows, strict=True):
+                    parsed[i] = cells
+
+        def reopen(i: int) -> tuple[Any, Layout]:
+            frame, body = unframe(check_size(values[i]), headers[i])
+            if isinstance(codec := codecs[frame], Refusal):
+                raise Refusal(*codec.args)
+            return codec.open(body), self._layout(codec, body)
+
+        return self._plain.table(parsed, np.arange(len(values)), reopen)
+
+    def _codec(self, frame: bytes) -> Codec | Refusal:
+        try:
+            form, codec = self._registry.codec(frame)
+        except Refusal as refusal:
+            return refusal
+        if form != self._format:
+            return Refusal("format", f'its schema is {form}; set input.format = "{form}"')
+        return codec
+
+    def _layout(self, codec: Codec, body: bytes) -> Layout:
+        return layout_of(with_hints(self._readings, partial(codec.hints, body)))
