@@ -1,0 +1,1 @@
+"""olstream measured on real Kafka, beside its peers. `python -m benchmarks --help` lists how."""

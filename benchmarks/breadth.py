@@ -1,0 +1,112 @@
+"""Every format, option and shape beside the plain job, to find cliffs. Each case is one run.
+
+The plain job has JSON input, 8 features, 1,000 keys and `emit = "every"`.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from benchmarks import formats
+from benchmarks.bench import Bench, Message
+from benchmarks.report import doing, figure, table
+from benchmarks.stream import REGIONS, Stream, formula
+
+ROWS = 400_000
+CLIFF = 3
+
+_TIMED = {"time": "t"}
+OPTIONS = {
+    "plain, with three unused fields": {},
+    "`weight`": {"model": {"weight": "w"}},
+    "`half_life = 100`": {"model": {"half_life": 100}},
+    '`half_life = "100s"`': {"model": {"half_life": "100s"}, "input": _TIMED},
+    "`window = 50`": {"model": {"window": 50}},
+    '`window = "50s"`': {"model": {"window": "50s"}, "input": _TIMED},
+    "`ridge`": {"model": {"ridge": 0.1}},
+    "`diagnostics`": {"model": {"diagnostics": True}},
+    "`covariance`": {"output": {"covariance": True}},
+    "`forget_after`": {"state": {"forget_after": "1d"}, "input": _TIMED},
+    "`where`": {"input": {"where": "w > 0"}},
+    "a log, an interaction and a category": {
+        "model": {"formula": formula(4) + " + log(w) + x0:x1 + region"},
+        "input": {"fields": {"region": {"levels": REGIONS}}},
+    },
+}
+
+
+def options(bench: Bench) -> None:
+    stream, rates = Stream.uniform(bench.sized(ROWS), extras=True), {}
+    with bench.trial() as source:
+        source.load(formats.flat_json(stream))
+        for name, sections in OPTIONS.items():
+            doing(name)
+            with bench.trial(source, **sections) as trial:
+                rates[name] = trial.time_olstream(stream).rate
+    _report("Options", rates)
+
+
+def input_formats(bench: Bench) -> None:
+    from tests.support.registry import Registry
+
+    stream = Stream.uniform(bench.sized(ROWS))
+    short = stream[: len(stream) // 2]
+    with Registry() as registry:
+        cases = _Cases(bench, registry={"url": registry.url})
+        cases.add("flat JSON", stream)
+        cases.add("nested JSON", stream, formats.nested_json, input=formats.NESTED_INPUT)
+        cases.add("numbers as strings", stream, formats.text_numbers)
+        cases.add("Connect, with schemas", short, formats.connect, input=formats.CONNECT_INPUT)
+        cases.add("Debezium", stream, formats.debezium, input=formats.DEBEZIUM_INPUT)
+        for name, write in [
+            ("json-schema", formats.json_schema),
+            ("avro", formats.avro),
+            ("protobuf", formats.protobuf),
+        ]:
+            framed = partial(write, registry=registry.url)
+            cases.add(f'`format = "{name}"`', stream, framed, input={"format": name})
+        long = Stream.uniform(2 * len(stream))
+        cases.add("Arrow blocks", long, formats.arrow, input=formats.ARROW_INPUT)
+        rekeyed = formats.ARROW_INPUT | {"rekey": True}
+        cases.add("Arrow blocks with `rekey`", long, formats.arrow, input=rekeyed)
+        cases.add("JSON with `rekey`", stream, formats.key_in_value, input=formats.REKEY_INPUT)
+        cases.add("Avro output", stream, output={"format": "avro"})
+    _report("Formats", cases.rates)
+
+
+def shapes(bench: Bench) -> None:
+    rows, cases = bench.sized(ROWS), _Cases(bench)
+    cases.add("1,000 keys, 9 terms", plain := Stream.uniform(rows))
+    cases.add("1 key", Stream.uniform(rows, keys=1))
+    cases.add("100,000 keys", Stream.uniform(rows, keys=bench.sized(100_000)))
+    for terms, share in [(2, 2), (32, 0.4), (128, 0.1)]:
+        stream = Stream.uniform(int(rows * share), keys=100, features=terms - 1)
+        cases.add(f"{terms} terms, 100 keys", stream, features=terms - 1)
+    cases.add("1% bad messages", plain.damaged(0.01))
+    cases.add("50% bad messages", plain[: rows // 2].damaged(0.5))
+    _report("Keys, terms and bad messages", cases.rates)
+
+
+class _Cases:
+    def __init__(self, bench: Bench, **sections: dict) -> None:
+        self.rates: dict[str, float] = {}
+        self._trial = partial(bench.trial, **sections)
+
+    def add(
+        self,
+        name: str,
+        stream: Stream,
+        write: Callable[[Stream], Iterable[Message]] = formats.flat_json,
+        **sections,
+    ) -> None:
+        doing(name)
+        with self._trial(**sections) as trial:
+            trial.load(write(stream))
+            self.rates[name] = trial.time_olstream(stream).rate
+
+
+def _report(title: str, rates: dict[str, float]) -> None:
+    plain, lines = next(iter(rates.values())), []
+    for name, rate in rates.items():
+        flag = f" **over {CLIFF}x slower**" if plain > CLIFF * rate else ""
+        lines.append((name, figure(rate), figure(rate / plain, "x") + flag))
+    table(title, ["Case", "Rows a second", "Against the first"], lines)
