@@ -10,6 +10,7 @@ from benchmarks import formats
 from benchmarks.bench import Bench, Message
 from benchmarks.report import doing, figure, table
 from benchmarks.stream import REGIONS, Stream, formula
+from tests.support.registry import Registry
 
 ROWS = 400_000
 CLIFF = 3
@@ -46,8 +47,6 @@ def options(bench: Bench) -> None:
 
 
 def input_formats(bench: Bench) -> None:
-    from tests.support.registry import Registry
-
     stream = Stream.uniform(bench.sized(ROWS))
     short = stream[: len(stream) // 2]
     with Registry() as registry:
