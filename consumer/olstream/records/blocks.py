@@ -94,7 +94,7 @@ def _viewed_bytes(array: Array) -> int:
     return 0 if inner is None else _viewed_bytes(inner)
 
 
-def _open(value: bytes | None, terms: int) -> pa.Table:
+def open_block(value: bytes | None, terms: int = 0) -> pa.Table:
     value = check_size(value)
     if not value.startswith((b"\xff\xff\xff\xff", _FILE_MAGIC)):
         raise Refusal("format", f"{show(value)} is not an Arrow IPC stream; check input.format")
@@ -131,7 +131,7 @@ def block_tables(values: list[bytes | None], readings: Readings, terms: int) -> 
     blocks, rejects, skipped = [], [], Counter[str]()
     for i, value in enumerate(values):
         try:
-            blocks.append((i, _open(value, terms)))
+            blocks.append((i, open_block(value, terms)))
         except Refusal as refusal:
             rejects.append(Reject(i, *refusal.args))
         except Skip as skip:
@@ -168,7 +168,7 @@ def split(out: Routed, values: list[bytes | None], table: Table, rows: Ints, pla
     sources, starts = np.unique(table.source[rows], return_index=True)
     runs = zip(np.split(table.row[rows], starts[1:]), np.split(places, starts[1:]), strict=True)
     for source, (within, targets) in zip(sources.tolist(), runs, strict=False):
-        block = _open(values[source], 0)
+        block = open_block(values[source], 0)
         try:
             pieces = [
                 (partition, piece)

@@ -62,6 +62,8 @@ def with_hints(readings: Readings, hints_at: Callable[[Path], Hints | None]) -> 
 
 
 def schema_hints(schema: Any, path: Path) -> Hints | None:
+    if schema is None:
+        return None
     try:
         for step in path:
             if schema["type"] == "struct":
