@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date
 from decimal import Decimal
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -86,18 +87,20 @@ def as_table(data: Any) -> Any:
 
     from olstream.records.columnar import to_arrow
 
-    def column(cells: list[Any]) -> Any:
+    def column(cells: Any) -> Any:
         try:
-            return pa.array(cells)
+            return to_arrow({"": cells})[0]
         except (ValueError, TypeError, OverflowError):  # mixed types; a job reads "4.99" as 4.99
             return pa.array([None if cell is None else str(cell) for cell in cells])
 
     try:
-        if not isinstance(data, list | tuple):
+        if isinstance(data, list | tuple):
+            names = dict.fromkeys(chain.from_iterable(data))
+            data = {name: [row.get(name) for row in data] for name in names}
+        if not hasattr(data, "keys"):
             return to_arrow(data)
-        names = dict.fromkeys(name for row in data for name in row)
-        return pa.table({name: column([row.get(name) for row in data]) for name in names})
-    except (ValueError, TypeError, AttributeError, OverflowError, NotImplementedError) as error:
+        return pa.table({str(name): column(cells) for name, cells in data.items()})
+    except (ValueError, TypeError, AttributeError, NotImplementedError) as error:
         raise OlstreamError(f"cannot read {type(data).__name__} as columns: {error}") from None
 
 
@@ -105,15 +108,28 @@ def blocks(table: Any, groups: Ints) -> Iterator[tuple[int, bytes]]:
     """Each group's rows in their order, as Arrow IPC streams small enough for a broker."""
     import pyarrow as pa
 
-    for index, field in enumerate(table.schema):
-        if pa.types.is_dictionary(field.type):  # or every block would carry the whole dictionary
-            table = table.set_column(index, field.name, table[index].cast(field.type.value_type))
+    for decoded in (False, True):  # Arrow cannot decode a dictionary of views in one step
+        table = table.cast(pa.schema(_sliceable(pa.struct(table.schema), decoded)))
     order = np.argsort(groups, kind="stable")
     table, groups = table.replace_schema_metadata().take(order), groups[order]
     starts = np.flatnonzero(np.diff(groups, prepend=-1)).tolist()
     for start, stop in zip(starts, [*starts[1:], len(groups)], strict=False):
         for block in _streams(table.slice(start, stop - start)):
             yield int(groups[start]), block
+
+
+def _sliceable(kind: Any, decoded: bool) -> Any:
+    """The type without views or dictionaries, of which every slice would carry the whole."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(kind):
+        values = _sliceable(kind.value_type, decoded)
+        return values if decoded else pa.dictionary(kind.index_type, values)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_sliceable(field.type, decoded)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.list_(_sliceable(kind.value_type, decoded))
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
 
 
 def _streams(table: Any) -> Iterator[bytes]:

@@ -34,9 +34,10 @@ def write_job(
     usable = [name for name, found in fields.items() if name != key and _usable(name, found)]
     response = _chosen(response, "--response", {name: fields[name] for name in numbers})
     candidates = [name for name in numbers if name in usable] or [n for n in numbers if n != key]
+    candidates.sort(key=lambda name: (name in ("y", "target"), fields[name].distinct > 12))
     if not response and not candidates:
         raise OlstreamError(f"{origin} has no numeric field to fit")
-    response = response or next((n for n in ("y", "target") if n in candidates), candidates[-1])
+    response = response or candidates[-1]
     predictors = [name for name in usable if name != response][:_MOST_PREDICTORS]
     formula = f"{response} ~ {' + '.join(predictors) or 1}"
     times = [

@@ -11,13 +11,17 @@ from confluent_kafka import Message
 
 from olstream.errors import OlstreamError
 from olstream.job import Job, parse_job
+from olstream.kafka.batch import headers_of
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.sample import sample_topic
 from olstream.records import connect
+from olstream.records.blocks import _open as open_block
 from olstream.records.documents import parse_json
 from olstream.records.files import sample_file
 from olstream.records.values import Refusal
 from olstream.tools.survey import Found, Hints, survey
+
+_FRAMED = "framed"  # in one of the registry's formats, with no registry to say which
 
 
 class Sample(NamedTuple):
@@ -57,6 +61,8 @@ def from_topic(
     if not opened:
         raise OlstreamError(f"{topic} has no message in a format that olstream reads")
     ((form, _),) = Counter(each.form for each in opened).most_common(1)
+    if form[0] == _FRAMED:
+        raise OlstreamError(f"{topic} is framed by Schema Registry; give its address as -R url=URL")
     opened = [each for each in opened if each.form == form]
     documents = [document for each in opened for document in each.documents]
     documents = documents[:: max(len(documents) // most, 1)]
@@ -74,17 +80,30 @@ def from_topic(
 
 class _Opener:
     def __init__(self, job: Job, most: int) -> None:
-        self._job, self._most = job, most
+        self._block_rows = most  # taken from each Arrow block, and ever fewer
+        self._registry = None
+        if job.registry:
+            from olstream.records.registry import Registry
+
+            self._registry = Registry(job)
 
     def open_each(self, batch: list[Message]) -> Iterator[_Opened]:
         for message in batch:
             if value := message.value():
-                with suppress(Refusal, ValueError, OSError):
-                    yield _unwrapped(message.key(), *self._open(value))
+                header = dict(headers_of(message)).get("__value_schema_id")
+                with suppress(Refusal, ValueError):
+                    yield _unwrapped(message.key(), *self._open(value, header))
 
-    def _open(self, value: bytes) -> tuple[str, str, list[Any], Hints]:
-        if value.startswith(b"\xff\xff\xff\xff"):
-            raise NotImplementedError
+    def _open(self, value: bytes, header: bytes | None) -> tuple[str, str, list[Any], Hints]:
+        if value.startswith((b"\xff\xff\xff\xff", b"ARROW1")):
+            rows = open_block(value, 1).slice(0, self._block_rows).to_pylist()
+            self._block_rows = max(self._block_rows - len(rows) // 2, 10)
+            return "arrow", "none", rows, lambda path: None
+        if header or value[0] < 2:
+            if self._registry is None:
+                return _FRAMED, "none", [], lambda path: None
+            form, document, hints = self._registry.open(value, header)
+            return form, "none", [document], hints
         document = parse_json(value)
         if connect.is_envelope(document):
             hints = partial(connect.schema_hints, document["schema"])
@@ -97,7 +116,7 @@ def _unwrapped(
 ) -> _Opened:
     if not all(isinstance(row, dict) for row in rows):
         raise ValueError
-    if form != "arrow" and rows[0].keys() >= {"op", "after"}:
+    if form != "arrow" and rows and rows[0].keys() >= {"op", "after"}:
         new = [rows[0]["after"]] if isinstance(rows[0]["after"], dict) else []
         return _Opened((form, "debezium"), key, new, lambda path: hints(("after", *path)))
     return _Opened((form, envelope), key, rows, hints)

@@ -1,0 +1,76 @@
+"""Writes the files in this folder that follow from the code: `python schemas/generate.py`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from olstream.engine import Engine
+from olstream.job import RESERVED_KAFKA_SETTINGS, Duration, Job, load_job
+from olstream.records.avro_out import avro_schema
+from olstream.records.encode import JsonEncoder
+from olstream.records.observations import Evaluator
+from olstream.tools.observation_schema import observation_schema
+
+FOLDER = Path(__file__).parent
+EXAMPLE = FOLDER / "examples/elasticity.toml"
+
+
+def job_schema() -> dict[str, Any]:
+    """Pydantic's schema, and the rules that the job's validators add to it."""
+    schema = Job.model_json_schema()
+    setting = {"type": ["string", "boolean", "number", "object"]}  # TOML nests a dotted key
+    for section in ("kafka", "registry"):
+        schema["properties"][section]["additionalProperties"] = setting
+    reserved = {"not": {"enum": sorted(RESERVED_KAFKA_SETTINGS)}}
+    schema["properties"]["kafka"]["propertyNames"] = reserved
+    model = schema["$defs"]["Model"]
+    model["not"] = {"required": ["half_life", "window"]}
+    for name in ("half_life", "window"):
+        model["properties"][name] |= {"exclusiveMinimum": 0, "pattern": _duration_pattern()}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_allow_variables(schema)}
+
+
+def _duration_pattern() -> str:
+    return TypeAdapter(Duration).json_schema()["pattern"]
+
+
+def _allow_variables(node: Any) -> Any:
+    """Any string may hold ${VAR}, which is replaced before its pattern applies."""
+    if isinstance(node, list):
+        return list(map(_allow_variables, node))
+    if not isinstance(node, dict):
+        return node
+    return {
+        name: value + r"|\$\{\w+\}" if name == "pattern" else _allow_variables(value)
+        for name, value in node.items()
+    }
+
+
+def example_record(job: Job) -> dict[str, Any]:
+    """The fit of 60 simulated days, rounded for reading. No sale was in the west."""
+    day = np.arange(60)
+    price, promo = 4 + np.sin(day), day % 5 == 0
+    columns = {"day": 1_767_225_600_000 + day * 86_400_000, "price": price, "promo": promo}
+    columns["region"] = np.resize(["north", "south"], 60)
+    columns["qty"] = 200 * price**-1.5 * np.exp(0.3 * promo + 0.2 * np.sin(day**2))
+    rows = Evaluator(job).rows(columns, key="sku-17")
+    text = JsonEncoder(job).encode(Engine(job, partition=2).apply(rows))[-1]
+    return json.loads(text, parse_float=lambda number: float(f"{float(number):.4g}"))
+
+
+def generated() -> dict[str, Any]:
+    job = load_job(EXAMPLE)
+    return {
+        "job.schema.json": job_schema(),
+        "coefficient.avsc": avro_schema(),
+        "examples/observation.schema.json": observation_schema(job),
+        "examples/coefficient.json": example_record(job),
+    }
+
+
+if __name__ == "__main__":
+    for name, content in generated().items():
+        (FOLDER / name).write_text(json.dumps(content, indent=2) + "\n")
