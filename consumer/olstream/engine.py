@@ -15,6 +15,7 @@ from olstream.records.rows import NO_TIME, Ints, Records, Reject, Rows
 Owned = Callable[[Sequence[str]], NDArray[np.bool_]]
 
 OFFSET, ROW, SEEN = range(3)  # the columns of `Engine.last`
+_INDEX_BYTES = 200  # per key: the index and the small arrays are copied as they grow
 _SLICE_NUMBERS = 2**19  # how many numbers the records of one slice may hold
 
 
@@ -137,8 +138,7 @@ class Engine:
         used = len(self.slots) + len(self._free)
         reused = [self._free.pop() for _ in range(min(len(names), len(self._free)))]
         needed = used + len(names) - len(reused)
-        growth = self.nbytes if needed > len(self.names) else 0  # arrays are copied as they grow
-        memory.require(self.job, growth + len(names) * self.fits.width * 8)
+        memory.require(self.job, len(names) * self.fits.width * 8 + needed * _INDEX_BYTES)
         self.fits.reserve(needed)
         if needed > len(self.names):
             more = needed * 3 // 2 - len(self.names)
@@ -193,7 +193,7 @@ class Engine:
                 known = gaps != last[:, SEEN] - NO_TIME
                 self._restarted.update(slots[reset & known].tolist())
         if self.fits.row_width:
-            memory.require(self.job, len(rows) * self.fits.row_width * 8)
+            memory.require(self.job, len(rows) * self.fits.row_width * 8 + self.nbytes // 8)
         try:
             results = self.fits.update(
                 slots, rows.x, rows.y, rows.weight, rows.time, reset=reset, every=every

@@ -1,7 +1,8 @@
 """The `olstream` command with a fault built in, named by the environment.
 
 FAULT="STEP ACTION" fires once, at that step of the first commit that carries records, or of the
-next checkpoint; with AT_ONCE, of the very first commit. OFF names safeguards to switch off, to show that the checker would notice.
+next checkpoint; with AT_ONCE, of the very first commit. OFF names safeguards to switch off, to
+show that the checker would notice.
 """
 
 import os

@@ -1,6 +1,8 @@
 """What real input topics hold: aborts, silence, other producers' hashes and bad messages."""
 
 import json
+import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ import statsmodels.formula.api as smf
 from olstream.errors import Stop
 from olstream.partitioners import partitions_of
 from tests.guarantee.harness import caught_up, stop
+from tests.support.broker import unavailable
 from tests.support.checker import check, observations
 
 
@@ -176,7 +179,13 @@ def test_rejects_around_the_size_limit(make_rig, limit):
 @pytest.mark.parametrize("rekey", [False, True])
 def test_a_header_name_that_is_not_text(make_rig, rekey):
     rig = make_rig(partitions=1, input={"rekey": rekey})
-    rig.produce([*observations(5), ("k", "junk")], headers=[(b"\xff", b"7")])
+    if not shutil.which("kcat"):
+        unavailable("only kcat can send such a header")
+    lines = [*(f"{key}|{json.dumps(value)}\n" for key, value in observations(5)), "k|junk\n"]
+    command = ["kcat", "-P", "-b", rig.brokers, "-t", rig.topic, "-K|", "-H", b"\xff=7"]
+    subprocess.run(command, input="".join(lines).encode(), check=True, timeout=60)
+    with pytest.raises(SystemError):
+        rig.read(rig.topic)[0].headers()
     assert rig.start("run", "--until-idle").wait(90) == 0
     assert [message.value() for message in rig.read(rig.job.rejects_topic)] == [b"junk"]
     assert check(rig) == 5

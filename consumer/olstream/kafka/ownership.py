@@ -34,7 +34,7 @@ class Ownership:
         self._read_only = read_only
         source = cluster.job.input
         named = "murmur2" if source.rekeyed else source.partitioner
-        self.hashes = list(HASHES) if named == "auto" else [named]
+        self.hashes: list[str] = list(HASHES) if named == "auto" else [named]
         self._topic_id = cluster.describe(source.topic).id if named == "auto" else ""
         self.refresh()
 

@@ -76,6 +76,7 @@ def rewind(cluster: Cluster, *, partial: bool = False, accept_rejects: bool = Fa
             span = cluster.span(*place)
             first = recovery.first_marker(place, span.start)
             reached = _reached(settled[place], first, span)
+            change: dict[str, object]
             if place[0] == job.model_topic:
                 change = {"floor": reached, "rebuilding": True, "hashes": ownership.hashes}
             else:  # what the first hop has forwarded stays forwarded
