@@ -72,5 +72,6 @@ def test_a_worker_carries_on_from_the_state_topic(brokers, tmp_path, path):
     rig.producer().flush()
     assert rig.run().rows == len(dump["next"])
     for record, expected in zip(rig.records(), dump["next"], strict=True):
-        for field in expected.keys() - {"job", "time"}:
+        assert (record["key"], record["spec"]) == (expected["key"], expected["spec"])
+        for field in expected.keys() - {"job", "time", "key", "spec"}:
             assert record[field] == pytest.approx(expected[field], rel=1e-12)
