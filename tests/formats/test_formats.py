@@ -20,12 +20,11 @@ def registry():
         yield running
 
 
-def loaded(writer, brokers, folder, registry, **sections):
+def loaded(writer, brokers, folder, registry, first=None, **sections):
     source, messages = writer(OBSERVATIONS, registry.url)
-    rig = Rig(
-        brokers, folder, partitions=2, input=source, registry={"url": registry.url}, **sections
-    )
-    rig.produce(messages)
+    sections |= {"input": source, "registry": {"url": registry.url}}
+    rig = Rig(brokers, folder, partitions=2, **sections)
+    rig.produce(messages[:first])
     return closing(rig)
 
 
@@ -60,7 +59,9 @@ def test_a_worker_waits_out_a_registry_outage(brokers, tmp_path, registry):
         wait_for(lambda: registry.failed_requests >= 2)
         registry.fault = None
 
-    with loaded(formats.avro, brokers, tmp_path, registry) as rig:
+    with loaded(formats.avro, brokers, tmp_path, registry, first=30) as rig:
+        rig.run()
+        rig.produce(formats.avro(OBSERVATIONS, registry.url)[1][30:])
         registry.fault = 503
         threading.Thread(target=mend, daemon=True).start()
         rig.run()

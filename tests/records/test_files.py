@@ -47,6 +47,8 @@ def read(path, job=JOB):
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("\n", "\n\n,,,,\n"),
+        CLEAN.replace("-0.25", "(0.25)"),
+        CLEAN.replace("-0.25", "0.25-"),
         "Sales, by shop\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
         "SHOP;Day;G;Price;Qty\nCafé;31.01.2024;N;1.234,5;1.200\nb;01.02.2024;S;−0,25;7\n",
@@ -80,6 +82,7 @@ def test_other_file_formats_give_the_same_rows(tmp_path):
         (CLEAN.replace("qty", "qty,price"), 'more than one column is named "price"'),
         (CLEAN.replace(",7", ',"7'), "line 3: a quote is never closed"),
         ("shop,day,g,price,qty\na,01/02/2024,n,1,1\n", 'line 2: day is "01/02/2024"'),
+        ("shop,day,g,price,qty\na,45294,n,1,1\n", "line 2: day is 45294, which looks"),
         ("shop;day;g;price;qty\na;2024-01-01;n;1,234;1\n", 'line 2: price is "1,234"'),
         ("shop;day;g;price;qty\na;2024-01-01;n;1.234;1\n", 'line 2: price is "1.234"'),
     ],
@@ -94,7 +97,8 @@ def test_lines_are_counted_across_chunks_blank_lines_and_quoted_newlines(
     chunk, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(delimited, "_CHUNK", chunk)
-    text = 'y,x,note\n1,1,a\n2,NA,a\n\n3,3,"two\nlines"\n,4,a\n5,5\n6,abc,a\nNA,NA,\n,,a\n7,7,5" pipe\n'
+    text = 'y,x,note\n1,1,a\n2,NA,a\n\n3,3,"two\nlines"\n,4,a\n5,5\n6,abc,a\n'
+    text += 'NA,NA,\n,,a\n7,7,5" pipe\n'
     found, lines, rejects = read(save(tmp_path, text), job_for("y ~ x"))
     assert found == [("all", NO_TIME, [1, y], y) for y in (1, 3, 7)]
     assert lines == [2, 5, 12]
@@ -106,6 +110,12 @@ def test_lines_are_counted_across_chunks_blank_lines_and_quoted_newlines(
         (10, "y is missing"),
         (11, "y is missing"),
     ]
+
+
+def test_a_bad_line_of_json_spares_the_others(tmp_path):
+    content = b"[" * 999 + b'\n{"y": 1, "z": "\xff"}\n{"y": 2}\n{"y":'
+    _, lines, rejects = read(save(tmp_path, content, "data.jsonl"), job_for("y ~ 1"))
+    assert (lines, [reject.source for reject in rejects]) == ([3], [1, 2, 4])
 
 
 def test_a_key_keeps_its_spelling_and_na_can_be_a_declared_level(tmp_path):

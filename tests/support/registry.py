@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 
 class Registry:
-    """`with Registry() as registry:` serves at `.url`. Set `.fault` to a status, or to "hang up"."""
+    """Serves at `.url` inside a `with`. Set `.fault` to a status, or to "hang up"."""
 
     def __init__(self):
         self.schemas = []

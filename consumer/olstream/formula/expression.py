@@ -66,7 +66,12 @@ _COMPARISONS: dict[type, Callable[..., Any]] = {
     ast.GtE: np.greater_equal,
 }
 _OPPOSITES: dict[type, ast.cmpop] = {ast.NotEq: ast.Eq(), ast.IsNot: ast.Is(), ast.NotIn: ast.In()}
-_LOGIC = {ast.And: _both, ast.BitAnd: _both, ast.Or: _either, ast.BitOr: _either}
+_LOGIC: dict[type, Callable[..., Any]] = {
+    ast.And: _both,
+    ast.BitAnd: _both,
+    ast.Or: _either,
+    ast.BitOr: _either,
+}
 _UNARY = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "square", "abs", "sin", "cos")
 _FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     **{name: (1, getattr(np, name)) for name in (*_UNARY, "floor", "ceil", "sign", "tanh")},

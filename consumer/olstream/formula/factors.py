@@ -42,7 +42,8 @@ def parse_factor(
     tokens: list[str], compiler: Compiler, declared: Mapping[str, Sequence[Level]]
 ) -> Factor:
     name = tokens[0].strip("`") if len(tokens) == 1 else spell(tokens)
-    node, levels, baseline = syntax_tree(tokens), None, None
+    levels: Sequence[Level] | None = None
+    node, baseline = syntax_tree(tokens), None
     marked = called(node) == "C"
     if marked:
         node, levels, baseline = _options(name, node)

@@ -54,16 +54,17 @@ def finish(table: Table, keys: Texts, x: Floats, y: Floats, weight: Floats, time
 def concatenate(parts: list[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
-    starts = np.cumsum([0, *(len(part.keys) for part in parts)])
+    starts = np.cumsum([0, *(len(part.keys) for part in parts[:-1])])
+    columns = {
+        name: np.concatenate([getattr(part, name) for part in parts])
+        for name in ("x", "y", "weight", "time", "source", "row")
+    }
     return Rows(
         [key for part in parts for key in part.keys],
-        np.concatenate([part.key_index + at for part, at in zip(parts, starts, strict=False)]),
-        *(
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("x", "y", "weight", "time", "source", "row")
-        ),
-        rejects=sorted((r for part in parts for r in part.rejects), key=lambda r: r.source),  # type: ignore[misc]
+        np.concatenate([part.key_index + at for part, at in zip(parts, starts, strict=True)]),
+        rejects=sorted((r for part in parts for r in part.rejects), key=lambda r: r.source),
         skipped=sum((part.skipped for part in parts), Counter()),
+        **columns,
     )
 
 
@@ -77,7 +78,8 @@ def design(fields: Fields, table: Table) -> Floats:
             undefined = not_finite(factor.value.evaluate(table.data)) & table.alive
         if factor.levels and undefined.any() and not factor.value.condition:
             table.refuse_unusable(undefined, factor.value.columns)
-            listed = show(list(factor.levels))
+            shown = [*map(show, factor.levels[:6]), *["..."] * (len(factor.levels) > 6)]
+            listed = f"[{', '.join(shown)}]"
             table.refuse(undefined, partial(_undeclared, table, factor.value, listed))
         _refuse_undefined(table, name, factor.value, undefined)
     if not _within_limit(x[table.alive]):

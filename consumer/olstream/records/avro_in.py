@@ -47,6 +47,9 @@ class Codec:
                 continue
         return layout(b"").from_objects(documents)
 
+    def type_of(self, body: bytes) -> None:
+        return None
+
     def hints(self, body: bytes, path: Path) -> Hints | None:
         nodes = list(self._branches(self._schema))
         for step in path:
@@ -84,8 +87,8 @@ def _hinted(node: Any) -> Any:
         for name, value in node.items()
     }
     if node.get("items") == "null":  # a few bytes could claim any number of them
-        raise ValueError("it has an array of nulls")
-    logical, hints = str(node.pop("logicalType", "")), {}
+        raise Refusal("schema", "its Avro schema has an array of nulls")
+    logical, hints = str(node.pop("logicalType", "")), Hints()
     if logical == "decimal":
         hints = {"scale": int(node.get("scale", 0))}
     elif logical == "date":

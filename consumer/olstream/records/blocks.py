@@ -23,6 +23,7 @@ from olstream.records.values import Refusal, show
 _FILE_MAGIC = b"ARROW1\0\0"  # the file format is this, then a stream, then a footer
 _DICTIONARY, _RECORDS = 2, 3  # members of MessageHeader in Arrow's Message.fbs
 _ROUTED_BYTES = 2**19  # half of a broker's default limit
+_ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 _MALFORMED = (pa.ArrowException, OSError, struct.error, ValueError, OverflowError)
 
 
@@ -100,8 +101,7 @@ def open_block(value: bytes | None, terms: int = 0) -> pa.Table:
         raise Refusal("format", f"{show(value)} is not an Arrow IPC stream; check input.format")
     try:
         _measure(value, terms)
-        options = pa.ipc.IpcReadOptions(use_threads=False)
-        block = pa.ipc.open_stream(_stream(value), options=options).read_all()
+        block = pa.ipc.open_stream(_stream(value), options=_ONE_THREAD).read_all()
         block.validate(full=True)
         if "_view" in block.schema.to_string(truncate_metadata=True):
             viewed = sum(_viewed_bytes(chunk) for column in block for chunk in column.chunks)
@@ -199,18 +199,14 @@ def _pieces(block: pa.Table, rows: Ints) -> Iterator[bytes]:
 
 
 def _take(column: Array, rows: Array) -> Array:
-    if pa.types.is_string_view(column.type):
+    if pa.types.is_string_view(column.type):  # Arrow cannot take from views
         column = column.cast(pa.large_string())
-    taken = column.take(rows).combine_chunks()
+    taken = column.take(rows)
     if not pa.types.is_dictionary(taken.type):
         return taken
+    taken = taken.combine_chunks()
     used = taken.indices.dictionary_encode()  # leave behind the values that other partitions use
-    return pa.DictionaryArray.from_arrays(used.indices, _take_values(taken.dictionary, used))
-
-
-def _take_values(values: Array, used: Array) -> Array:
-    plain = values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
-    return plain.take(used.dictionary)
+    return pa.DictionaryArray.from_arrays(used.indices, _take(taken.dictionary, used.dictionary))
 
 
 def write_block(rows: pa.Table) -> bytes:

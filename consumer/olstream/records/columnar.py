@@ -43,8 +43,10 @@ def arrow_table(
 
     def explain(i: int, column: Column) -> Refusal:
         array = arrays[column]
+        if array is None:
+            return fault(column, MISSING, readings[column])
         try:
-            return fault(column, MISSING if array is None else array[i].as_py(), readings[column])
+            return fault(column, array[i].as_py(), readings[column])
         except (ValueError, OverflowError, LookupError):
             return Refusal("type", f"{column}: its {array.type} value cannot be read")
 

@@ -1,5 +1,6 @@
 """Kafka Connect's JSON envelope and logical types, and Debezium's change events."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -33,7 +34,7 @@ _UNITS = {
     "io.debezium.time.MicroTimestamp": "us",
     "io.debezium.time.NanoTimestamp": "ns",
 }
-_PAYLOAD = b',"payload":'
+_PAYLOAD = re.compile(rb'"payload"\s*:\s*\{')
 _LONGEST_CACHED = 2**18
 
 Hints = dict[str, Any]  # the fields of a Reading that a schema settles
@@ -83,7 +84,7 @@ def is_envelope(document: Any) -> bool:
 
 
 def in_change_event(readings: Readings) -> Readings:
-    """Paths start at the new row, except that `source...` and `ts_ms` also reach the event's own."""
+    """Paths start at the new row, except that `source...` and `ts_ms` reach the event's own."""
 
     def moved(paths: tuple[Path, ...]) -> tuple[Path, ...]:
         outer = [path for path in paths if path[0] in ("source", "ts_ms", "after")]
@@ -119,6 +120,7 @@ class ConnectJson:
         }
         self._bare = Layout(self._readings)
         self._after_head = lru_cache(maxsize=64)(self._layout_after)
+        self._of_schema = lru_cache(maxsize=8)(lambda text: self._layout(orjson.loads(text)))
 
     def table(self, values: list[bytes | None], source: Ints) -> Table:
         """The schema is most of a message and seldom changes, so it is cut off and parsed once."""
@@ -129,10 +131,11 @@ class ConnectJson:
             if not value:
                 continue
             if not (layout and value.startswith(head)):
-                head = value[: value.find(_PAYLOAD, 0, _LONGEST_CACHED) + 1]
+                match = _PAYLOAD.search(value, 0, _LONGEST_CACHED)
+                head = value[: match.end()] if match else b""
                 layout = self._after_head(head) if head else None
-            if layout and value.startswith(b'"payload":{', len(head)):
-                groups.setdefault(layout, {})[i] = b"{" + value[len(head) :]
+            if layout:
+                groups.setdefault(layout, {})[i] = b'{"payload":{' + value[len(head) :]
             elif not self._required and b'"payload"' not in value:
                 groups.setdefault(self._bare, {})[i] = value
             else:
@@ -157,13 +160,17 @@ class ConnectJson:
             return document, self._bare
         if document["payload"] is None:
             raise Skip("tombstone")
-        return document, self._layout(document["schema"])
+        try:
+            return document, self._of_schema(orjson.dumps(document["schema"]))
+        except TypeError:
+            raise Refusal("schema", "its Connect schema holds an enormous number") from None
 
     def _layout_after(self, head: bytes) -> Layout | None:
         try:
-            document = orjson.loads(head[:-1] + b"}")
-            return self._layout(document["schema"]) if list(document) == ["schema"] else None
-        except (ValueError, Refusal):
+            document = parse_json(head + b"}}")
+            whole = list(document) == ["schema", "payload"]
+            return self._layout(document["schema"]) if whole else None
+        except Refusal:
             return None
 
     def _layout(self, schema: Any) -> Layout:

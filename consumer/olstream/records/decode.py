@@ -58,7 +58,7 @@ class Decoder:
         return concatenate(parts)
 
     def route(self, messages: Messages, partitions: int) -> Routed:
-        """Forward every message that has a key, as a rebuild may change what else is asked of it."""
+        """Forward every message with a key, as a rebuild may change what else is asked of it."""
         routed = Routed([], [], [], [])
         by_field = bool(self._fields.key)
         for table, keys in self._keyed(self._read_route, messages, by_field):

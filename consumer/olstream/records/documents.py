@@ -6,7 +6,7 @@ and a bad message becomes None, without an exception, so bad input costs about w
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain, starmap
 from operator import itemgetter
 from typing import Any
@@ -26,6 +26,8 @@ from olstream.records.values import CONVERTERS, Reading, Refusal, dig, fault, sh
 Parsed = list[Any]  # for each message None, or a pair whose second item is its cells
 Opener = Callable[[int], tuple[Any, "Layout"]]  # a message as an object; raises Refusal or Skip
 
+_ENVELOPES = ("payload", "after")
+
 
 class Skip(Exception):
     """The message is no observation, and no mistake either. Its arg is what to count it as."""
@@ -41,13 +43,15 @@ def _blank(column: Column) -> Any:
 
 def _cell(column: Column, reading: Reading) -> schemas.CoreSchema:
     """The common spelling is read inside pydantic, and any other by `values`."""
-    convert = partial(CONVERTERS[column.kind], reading=reading)
-    cell: schemas.CoreSchema = schemas.no_info_plain_validator_function(convert)
+    convert = CONVERTERS[column.kind]
+    cell: schemas.CoreSchema = schemas.no_info_plain_validator_function(
+        lambda value: convert(value, reading)
+    )
     plain = reading.scale is None and not reading.maybe_base64
     common: schemas.CoreSchema | None = None
     if column.kind == "number" and plain:
         cell = schemas.float_schema()
-    elif column.kind == "number":
+    elif column.kind == "number" and reading.scale is None:
         common = schemas.float_schema(strict=True)
     elif column.kind == "text" and reading.scale is None:
         common = schemas.str_schema(strict=True)
@@ -143,7 +147,7 @@ def _unreadable(opener: Opener, i: int) -> Refusal | Skip:
 
 def _enveloped(document: Any, reading: Reading) -> Refusal | None:
     """A field is missing because the job does not expect the envelope that it is in."""
-    if reading.paths[0][0] in ("payload", "after"):
+    if not any(map(document.__contains__, _ENVELOPES)) or reading.paths[0][0] in _ENVELOPES:
         return None
     wrapped = "schema" in document and isinstance(document.get("payload"), dict)
     if (document["payload"] if wrapped else document).keys() >= {"op", "after"}:

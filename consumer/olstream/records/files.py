@@ -95,7 +95,7 @@ def _rows(fields: Fields, table: Table, where: bool) -> Rows:
 def _blaming(path: FilePath) -> Iterator[None]:
     try:
         yield
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise OlstreamError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
     except (OlstreamError, OSError, EOFError, pa.ArrowException) as error:
         raise OlstreamError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
@@ -108,12 +108,13 @@ def _batches(
     if path.suffix.lower() in (".parquet", ".pq"):
         yield from _parquet(path, readings, everything)
         return
+    # Bytes that are not UTF-8 refuse one line of JSON, as they would one message, or a whole table.
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig") as file:
+    with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
         text = delimited.read_text(file)
         if not text.strip():
             raise OlstreamError("it is empty")
-        if "\0" in text[:100]:
+        if "\0" in text[:8]:
             raise OlstreamError("it is not UTF-8 text; save it as CSV in UTF-8, or as .parquet")
         if {".jsonl", ".ndjson", ".json"} & set(path.suffixes) or text.lstrip().startswith("{"):
             yield from _json_lines(file, text, fields, readings)
@@ -124,11 +125,13 @@ def _batches(
 def _json_lines(
     file: TextIO, text: str, fields: Fields | None, readings: Readings
 ) -> Iterator[Batch]:
-    if text.lstrip().startswith("[") or text.lstrip().startswith("{\n"):
+    opening = text.lstrip().partition("\n")[0].strip()
+    if opening in ("[", "{") or opening.startswith("[{"):
         raise OlstreamError("it is not JSON Lines, which has one whole object on each line")
-    read, first = json_reader(fields, readings), 1
+    enveloped = '"payload"' in opening or '"op"' in opening  # as in a dump of the job's topic
+    read, first = json_reader(fields if enveloped else None, readings), 1
     while text:
-        lines = text.encode().split(b"\n")[:-1]
+        lines = text.encode(errors="surrogateescape").split(b"\n")[:-1]
         filled = list(map(bool, map(bytes.strip, lines)))
         values: list[Any] = list(compress(lines, filled))
         table = read(values, np.flatnonzero(filled) + first)
@@ -147,7 +150,8 @@ def _delimited(
     file: TextIO, text: str, fields: Fields | None, readings: Readings, everything: bool
 ) -> Iterator[Batch]:
     wanted = {fold(name) for column in readings for name in _names(column, readings)}
-    header, text = delimited.find_header(text, wanted)
+    readings = {column: reading._replace(scale=None) for column, reading in readings.items()}
+    header, text = delimited.find_header(text.encode().decode(), wanted)
     keep, kinds = {}, dict[str, str]()
     for column in readings:
         for at, name in _find(column, readings, header.names, flat=True).items():
@@ -164,7 +168,13 @@ def _delimited(
         if column.name in declared and declared[column.name].levels
         for name in _names(column, readings)
     }
-    speller = Speller(header.separator, kinds, levels)
+    unitless = {
+        name
+        for c in readings
+        for name in _names(c, readings)
+        if not (c.name in declared and declared[c.name].unit)
+    }
+    speller = Speller(header.separator, kinds, levels, unitless)
     others = {at: name for at, name in keep.items() if name not in kinds}
     for chunk in delimited.chunks(file, text, header, dict(sorted(keep.items()))):
         columns = speller.clean(chunk.columns, chunk.lines)

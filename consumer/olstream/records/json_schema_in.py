@@ -1,4 +1,4 @@
-"""JSON bodies with a registered JSON Schema, which is consulted only for Connect's logical types."""
+"""JSON bodies with a registered JSON Schema, consulted only for Connect's logical types."""
 
 import json
 from collections.abc import Callable
@@ -19,6 +19,9 @@ class Codec:
 
     def parse(self, bodies: list[bytes], layout: Callable[[bytes], Layout]) -> Parsed:
         return layout(b"").from_json(bodies)
+
+    def type_of(self, body: bytes) -> None:
+        return None
 
     def hints(self, body: bytes, path: Path) -> Hints | None:
         nodes = _branches(self._schema)

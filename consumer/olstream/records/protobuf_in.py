@@ -111,8 +111,11 @@ class Codec:
                 parsed[i] = cells
         return parsed
 
+    def type_of(self, body: bytes) -> Any:
+        return self._split(body)[0]
+
     def hints(self, body: bytes, path: Path) -> Hints | None:
-        descriptor = self._split(body)[0].DESCRIPTOR
+        descriptor = self.type_of(body).DESCRIPTOR
         for step in path:
             if isinstance(step, str):
                 name = "value" if _is_map(descriptor) else step

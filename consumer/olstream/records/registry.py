@@ -34,12 +34,10 @@ try:
     from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, SchemaRegistryError
 except ImportError:
     raise OlstreamError(
-        "Schema Registry needs an extra: pip install 'olstream[registry]'"
+        'Schema Registry needs an extra: in the olstream checkout, run pip install ".[registry]"'
     ) from None
 
-FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json-schema"}
-
-_MODULES = {"AVRO": "avro_in", "PROTOBUF": "protobuf_in", "JSON": "json_schema_in"}
+_FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json-schema"}
 _FRAME_BYTES = {0: 5, 1: 17}  # by first byte: it is followed by an id, or by a GUID
 _SCHEMA_NOT_FOUND = 40403
 _DEFAULTS = {"timeout": 5, "max.retries": 0}  # the caller retries, and can poll meanwhile
@@ -50,6 +48,9 @@ class Codec(Protocol):
 
     def open(self, body: bytes) -> Any:
         """Raises Refusal."""
+
+    def type_of(self, body: bytes) -> Any:
+        """Which of the schema's types it has, where a schema holds several."""
 
     def hints(self, body: bytes, path: Path) -> Hints | None: ...
 
@@ -106,40 +107,49 @@ class Registry:
         except Refusal as refusal:
             raise Refusal("key", f"the message key: {refusal.args[1]}") from None
 
-    def _codec(self, frame: bytes) -> tuple[str, Codec]:
-        # Protobuf schemas come as descriptors when asked for "serialized"; others ignore it.
+    def _codec(self, frame: bytes, expected: str | None = None) -> tuple[str, Codec]:
         name = int.from_bytes(frame[1:]) if frame[0] == 0 else UUID(bytes=frame[1:])
+        references: dict[str, str] = {}
         with self._asking():
-            try:
-                if isinstance(name, int):
-                    schema = self._client.get_schema(name, fmt="serialized")
-                else:
-                    schema = self._client.get_schema_by_guid(str(name), fmt="serialized")
-            except SchemaRegistryError as error:
-                if error.error_code != _SCHEMA_NOT_FOUND:
-                    raise
-                raise Refusal("schema", f"Schema Registry has no schema {name}") from None
-            references: dict[str, str] = {}
-            self._gather(schema, references, set())
-        kind = schema.schema_type or "AVRO"
-        if kind not in FORMATS:
-            raise Refusal("schema", f"schema {name} is of the unknown type {show(kind)}")
-        module = importlib.import_module(f"olstream.records.{_MODULES[kind]}")
+            schema = self._fetch(name, None)
+            form = _FORMATS.get(schema.schema_type or "AVRO")
+            if form is None:
+                raise Refusal("schema", f"schema {name} is of the type {show(schema.schema_type)}")
+            if expected and form != expected:
+                raise Refusal("format", f'its schema is {form}; set input.format = "{form}"')
+            spelling = "serialized" if form == "protobuf" else None  # descriptors, not source text
+            if spelling:
+                schema = self._fetch(name, spelling)
+            self._gather(schema, spelling, references, set())
+        module = importlib.import_module(f"olstream.records.{form.replace('-', '_')}_in")
         try:
-            return FORMATS[kind], module.Codec(schema.schema_str, references)
+            return form, module.Codec(schema.schema_str, references)
+        except Refusal:
+            raise
         except Exception as error:  # it is olstream that fails here, and not the message
             raise OlstreamError(f"cannot use schema {name} of {self._name}: {error}") from None
 
-    def _gather(self, schema: Schema, found: dict[str, str], seen: set[str]) -> None:
+    def _fetch(self, name: int | UUID, spelling: str | None) -> Schema:
+        self._client.clear_caches()  # they do not tell one spelling from another
+        try:
+            if isinstance(name, int):
+                return self._client.get_schema(name, fmt=spelling)
+            return self._client.get_schema_by_guid(str(name), fmt=spelling)
+        except SchemaRegistryError as error:
+            if error.error_code != _SCHEMA_NOT_FOUND:
+                raise
+            raise Refusal("schema", f"Schema Registry has no schema {name}") from None
+
+    def _gather(
+        self, schema: Schema, spelling: str | None, found: dict[str, str], seen: set[str]
+    ) -> None:
         """The schemas that one refers to, each after those that it needs."""
         for reference in schema.references or ():
             name, subject = reference.name or "", reference.subject or ""
             if name not in seen:
                 seen.add(name)
-                inner = self._client.get_version(
-                    subject, reference.version or 1, True, "serialized"
-                )
-                self._gather(inner.schema, found, seen)
+                inner = self._client.get_version(subject, reference.version or 1, True, spelling)
+                self._gather(inner.schema, spelling, found, seen)
                 found[name] = inner.schema.schema_str or ""
 
     @contextmanager
@@ -192,22 +202,24 @@ class FramedReader:
                 for i, cells in zip(group, rows, strict=True):
                     parsed[i] = cells
 
+        layouts: dict[tuple[bytes, Any], Layout] = {}
+
         def reopen(i: int) -> tuple[Any, Layout]:
             frame, body = unframe(check_size(values[i]), headers[i])
             if isinstance(codec := codecs[frame], Refusal):
                 raise Refusal(*codec.args)
-            return codec.open(body), self._layout(codec, body)
+            document, kind = codec.open(body), (frame, codec.type_of(body))
+            if kind not in layouts:
+                layouts[kind] = self._layout(codec, body)
+            return document, layouts[kind]
 
         return self._plain.table(parsed, np.arange(len(values)), reopen)
 
     def _codec(self, frame: bytes) -> Codec | Refusal:
         try:
-            form, codec = self._registry.codec(frame)
+            return self._registry.codec(frame, self._format)[1]
         except Refusal as refusal:
             return refusal
-        if form != self._format:
-            return Refusal("format", f'its schema is {form}; set input.format = "{form}"')
-        return codec
 
     def _layout(self, codec: Codec, body: bytes) -> Layout:
         return layout_of(with_hints(self._readings, partial(codec.hints, body)))

@@ -27,8 +27,11 @@ _NUMBER = {  # decimal mark -> a number written with it
     r"([eE][+-]?[0-9]+)?$"
     for mark, group in (".,", ",.")
 }
+_ACCOUNTING = r"^\(([0-9][0-9., ]*)\)$|^([0-9][0-9., ]*)-$"  # (2.5) and 2.5- are negative
 _EITHER = r"^[+\-−]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
+# A spreadsheet's count of days, from 1982 to 2064, or a date written as 20240131.
+_DAY_NUMBER = r"^([3-5][0-9]{4}(\.[0-9]+)?|(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9])$"
 _CLOCK = re.compile(r"(.*?)(?:[ T,]+(\d{1,2}):(\d\d)(:\d\d(?:[.,]\d+)?)? ?([AP]M)?(.*))?", re.I)
 _DAYS = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %m %Y", "%m %d %Y"]
 _SHORT_DAYS = [form.replace("Y", "y") for form in _DAYS[1:]]
@@ -38,8 +41,13 @@ class Speller:
     """What a file has shown of its own conventions, from one chunk to the next."""
 
     def __init__(
-        self, separator: str, kinds: Mapping[str, str], levels: Mapping[str, Sequence[Level]]
+        self,
+        separator: str,
+        kinds: Mapping[str, str],
+        levels: Mapping[str, Sequence[Level]],
+        unitless: set[str],
     ) -> None:
+        self._in_doubt = unitless  # columns whose numbers may be dates, until some are not
         self._usual_mark = None if separator == ";" else "."
         self._kinds, self._levels = kinds, levels
         self._marks: dict[str, str] = {}
@@ -62,6 +70,7 @@ class Speller:
             if name in numbers:
                 columns[name] = _plain_numbers(cells, self._marks.get(name, "."))
             elif self._kinds.get(name) == "time":
+                self._refuse_day_numbers(name, cells, lines)
                 columns[name] = self._iso_times(name, cells, lines)
             elif name in self._levels:
                 columns[name] = _declared_levels(cells, self._levels[name])
@@ -71,6 +80,9 @@ class Speller:
         """A column's decimal mark is the one its own values need, or else the other columns'."""
         open_questions = {}
         for name, cells in columns.items():
+            if not _matches(cells, "[.,]").any():
+                continue
+            cells = pc.replace_substring_regex(cells, _ACCOUNTING, r"\1\2")
             point, comma = (_matches(cells, _NUMBER[mark]) for mark in ".,")
             lead = np.count_nonzero(point & ~comma) - np.count_nonzero(comma & ~point)
             if lead:
@@ -89,6 +101,17 @@ class Speller:
                     "point and no thousands separators"
                 )
             self._marks[name] = mark
+
+    def _refuse_day_numbers(self, name: str, cells: Array, lines: Ints) -> None:
+        if name in self._in_doubt:
+            alike = _matches(cells, _DAY_NUMBER)
+            if 0 < np.count_nonzero(alike) == len(cells) - cells.null_count:
+                row = int(alike.argmax())
+                raise OlstreamError(
+                    f"line {lines[row]}: {name} is {cells[row]}, which looks more like a date than "
+                    'milliseconds; write dates as 2024-01-31, or declare unit = "ms"'
+                )
+        self._in_doubt.discard(name)
 
     def _iso_times(self, name: str, cells: Array, lines: Ints) -> Array:
         odd = ~_matches(cells, r"^([+-]?[0-9]*\.?[0-9]*$|[0-9]{4}-[0-9]{2}-[0-9]{2}($|.[0-9]{2}))")
@@ -129,14 +152,15 @@ def _plain_numbers(cells: Array, mark: str) -> Array:
     if mark == ".":
         with suppress(pa.ArrowInvalid):
             return cells.cast(pa.float64())
+    cells = pc.replace_substring_regex(cells, _ACCOUNTING, r"-\1\2")
     group = "," if mark == "." else "."
     plain = pc.replace_substring_regex(cells, f"[{group}{_SPACES}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
     cells = pc.if_else(pc.match_substring_regex(cells, _NUMBER[mark]), plain, cells)
-    with suppress(pa.ArrowInvalid):
-        return cells.cast(pa.float64())
     for word, digit in (("true", "1"), ("false", "0")):
         cells = pc.replace_substring_regex(cells, f"(?i)^{word}$", digit)
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(pa.float64())
     return cells
 
 

@@ -3,13 +3,15 @@
 Every reader's fast path agrees with these functions, and hands them whatever it cannot do.
 """
 
-import base64
 import json
 import math
 import re
 import reprlib
+from binascii import a2b_base64
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
+from functools import lru_cache
+from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import Any, NamedTuple
 
 from pydantic_core import SchemaValidator, core_schema
@@ -49,12 +51,14 @@ def show(value: Any) -> str:
     """A value for a reason: short, and with no control characters."""
     if isinstance(value, str):
         text = value[:_SHOWN] + "..." * (len(value) > _SHOWN)
-        return json.dumps(text, ensure_ascii=not text.isprintable())
+        return (encode_basestring if text.isprintable() else encode_basestring_ascii)(text)
+    if isinstance(value, bytes):
+        return repr(value[:_SHOWN]) + "..." * (len(value) > _SHOWN)
     if isinstance(value, float):
         return repr(float(value)).removesuffix(".0")
     if value is None or isinstance(value, bool):
         return json.dumps(value)
-    return _short.repr(value[:_SHOWN] if isinstance(value, bytes) else value)
+    return _short.repr(value)
 
 
 def dig(document: Any, paths: tuple[Path, ...]) -> Any:
@@ -62,36 +66,41 @@ def dig(document: Any, paths: tuple[Path, ...]) -> Any:
         value = document
         try:
             for step in path:
-                value = value[step] if not isinstance(value, str | bytes) else {}[step]
+                value = (None if isinstance(value, str | bytes) else value)[step]  # type: ignore[index]
         except (LookupError, TypeError):
             continue
         return value
     return MISSING
 
 
-def _decimal(value: Any, reading: Reading) -> Any:
-    """Kafka Connect's decimals: a big-endian two's-complement integer, with a scale."""
+def _decimal(value: Any, reading: Reading) -> tuple[int, int] | None:
+    """Connect's decimal as a fraction: a big-endian two's-complement integer, with a scale."""
     scale = reading.scale
-    if isinstance(value, dict) and value.keys() >= {"scale", "value"}:
-        value, scale = value["value"], value["scale"]
-    if not isinstance(value, str | bytes) or not isinstance(scale, int):
-        return value
+    if type(value) is dict:
+        value, scale = value.get("value"), value.get("scale")
+    if type(scale) is not int or type(value) not in (str, bytes):
+        return None
     try:
-        digits = base64.b64decode(value, validate=True) if isinstance(value, str) else value
+        digits = a2b_base64(value, strict_mode=True) if type(value) is str else value
     except ValueError:
         digits = b""
-    if not 0 < len(digits) <= 512 or abs(scale) > 1000:
+    if not (0 < len(digits) <= 512 and -1000 <= scale <= 1000):
         raise ValueError("is not a base64 decimal")
-    return Decimal(f"{int.from_bytes(digits, signed=True)}e{-scale}")
+    unscaled = int.from_bytes(digits, signed=True)
+    return (unscaled, 10**scale) if scale >= 0 else (unscaled * 10**-scale, 1)
 
 
 def to_number(value: Any, reading: Reading) -> float:
+    if fraction := _decimal(value, reading):
+        try:
+            return fraction[0] / fraction[1]  # correctly rounded
+        except OverflowError:
+            return math.inf
     if reading.maybe_base64 and isinstance(value, str) and value and _BASE64.fullmatch(value):
         raise ValueError(
             "may be a base64 decimal, and came without its schema; "
             'under [input.fields], give its scale, or scale = "text"'
         )
-    value = _decimal(value, reading)
     try:
         return _float(value)  # type: ignore[no-any-return]
     except ValueError:
@@ -102,7 +111,9 @@ def to_text(value: Any, reading: Reading) -> str:
     """A number has one text however it is typed: 17, 17.0 and "17" are all `17`."""
     if type(value) is int:
         return str(value)
-    value = _decimal(value, reading)
+    if fraction := _decimal(value, reading):
+        whole, rest = divmod(fraction[0], fraction[1])
+        value = to_number(value, reading) if rest else whole
     if hasattr(value, "dtype") and value.shape == ():
         value = value.item()
     if isinstance(value, bool):
@@ -152,11 +163,16 @@ def _milliseconds(value: Any, reading: Reading) -> int:
 CONVERTERS = {"number": to_number, "time": to_time, "text": to_text}
 
 
+@lru_cache(maxsize=1024)
+def _absent(column: Column, steps: Path) -> str:
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)[1:]
+    return f"{column} is missing" if path == str(column) else f"{column} is missing at {path}"
+
+
 def fault(column: Column, value: Any, reading: Reading) -> Refusal:
     """Why `value` is no use as a cell of `column`."""
     if value is MISSING:
-        path = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in reading.paths[0])[1:]
-        return Refusal("missing", f"{column} is missing{f' at {path}' * (path != str(column))}")
+        return Refusal("missing", _absent(column, reading.paths[0]))
     if value is None:
         return Refusal("missing", f"{column} is null")
     if column.length:
