@@ -1,9 +1,16 @@
 """Partitions move between workers, some of which do not know it."""
 
 import signal
+from contextlib import closing
+from threading import Event
 
 import pytest
 
+from olstream.errors import Unavailable
+from olstream.kafka import recovery
+from olstream.kafka.cluster import Cluster
+from olstream.kafka.topics import ensure_topics
+from olstream.stats import Stats
 from tests.guarantee.harness import (
     SHORT_SESSION,
     caught_up,
@@ -122,3 +129,24 @@ def test_two_workers_with_one_id_do_not_both_run(rig):
     caught_up(rig)
     stop(second)
     assert check(rig) == 200
+
+
+def test_a_worker_that_has_lost_a_partition_does_not_mistake_the_owner_for_a_reset(
+    rig, monkeypatch
+):
+    """The owner commits between this worker's reading of the marker and of the group's offset."""
+    rig.produce(observations(100))
+    rig.run()
+    cluster, find = Cluster(rig.job), recovery.find_markers
+
+    def find_then_fall_behind(*arguments):
+        monkeypatch.undo()
+        found = find(*arguments)
+        rig.produce(observations(100, seed=1))
+        rig.run()
+        return found
+
+    with closing(recovery.Recovery(cluster, ensure_topics(cluster), "zombie", Stats())) as zombie:
+        monkeypatch.setattr(recovery, "find_markers", find_then_fall_behind)
+        with pytest.raises(Unavailable, match="still committing"):
+            zombie.resume((rig.topic, 0), Event(), accept_gap=False)

@@ -81,6 +81,7 @@ class Recovery:
             (group,) = self._consumer.committed([TopicPartition(*place)], TIMEOUT)
         if group.error:
             raise failure("read the group's offsets", group.error)
+        self._require_quiet(partition, at + 1)
         noted = group.metadata or ""  # the generation, should the state topic be lost
         generation = marker.generation if marker else int(noted) if noted.isdecimal() else 0
         committed = group.offset if group.offset >= 0 else None
@@ -138,8 +139,19 @@ class Recovery:
         try:
             self._load_topic(store, marker, state, cancel)
         except Damaged as error:
+            self._require_quiet(marker.partition, state.stop)
             raise stops.state_damaged(f"partition {marker.partition}", str(error)) from None
         return store, not marker.keys
+
+    def _require_quiet(self, partition: int, since: int) -> None:
+        """A worker that has lost a partition may not know it yet. What it reads while the true
+        owner commits need not agree, and is no ground for stopping the job.
+        """
+        later = range(
+            since, self._cluster.span(self._job.state_topic, partition, uncommitted=True).stop
+        )
+        if find_markers(self._cluster, {partition: later}, self._consumer):
+            raise Unavailable(f"another worker is still committing to state partition {partition}")
 
     def _fence_writer(self, marker: Marker) -> None:
         """An owner that left the group without letting go has died or frozen, perhaps in

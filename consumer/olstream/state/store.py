@@ -190,7 +190,10 @@ class Store:
         new = np.flatnonzero(slots < 0)
         slots[new] = self.engine.add([names[index] for index in new.tolist()])
         self._grow()
-        self.engine.fits.load(slots, state, self._window_rows(keys, state, chunks))
+        try:
+            self.engine.fits.load(slots, state, self._window_rows(keys, state, chunks))
+        except ValueError as error:
+            raise Damaged(str(error)) from None
         self.engine.last[slots] = table["last"]
         self._note_saved(slots, Entries(keys, values))
 
