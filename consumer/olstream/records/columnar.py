@@ -47,7 +47,7 @@ def arrow_table(
             return fault(column, MISSING, readings[column])
         try:
             return fault(column, array[i].as_py(), readings[column])
-        except (ValueError, OverflowError, LookupError):
+        except (ValueError, ArithmeticError, LookupError):
             return Refusal("type", f"{column}: its {array.type} value cannot be read")
 
     data = {
@@ -206,7 +206,7 @@ def _by_value(array: Array, convert: Callable[[Any], Any]) -> Texts:
     def converted(cell: Any) -> Any:
         try:
             return convert(cell.as_py() if isinstance(cell, pa.Scalar) else cell)
-        except (ValueError, OverflowError, LookupError):
+        except (ValueError, ArithmeticError, LookupError):
             return None
 
     plain = is_text(distinct.type) or types.is_integer(distinct.type)
