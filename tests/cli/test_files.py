@@ -84,6 +84,8 @@ def test_plot_writes_svg_with_keys_as_text(history, tmp_path):
     assert "no term 'c'" in olstream("plot", history[0], "--term", "c", code=1).stderr
     assert "'other'" in olstream("plot", history[0], "other", code=1).stderr
     assert "not a file of" in olstream("plot", tmp_path / "rows.csv", code=1).stderr
+    history[0].write_text(history[0].read_text("utf-8").replace('"df":0', '"df":"x"'), "utf-8")
+    assert "records: df: " in olstream("plot", history[0], code=1).stderr
 
 
 def test_a_long_history_is_thinned_and_restarts_with_a_generation():

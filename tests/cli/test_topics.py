@@ -1,7 +1,7 @@
 """The commands that read or write a job's topics."""
 
 import json
-import tomllib
+import subprocess
 
 import pandas as pd
 import pytest
@@ -82,6 +82,16 @@ def test_watch(ran, terminal):
     assert "gone" not in shown
 
 
+def test_watch_ends_when_its_reader_does_though_the_topic_is_quiet(ran):
+    with ran.start("watch", stdout=subprocess.PIPE) as process:
+        assert json.loads(process.stdout.readline())["version"] == 1
+        process.stdout.close()
+        try:
+            assert (process.wait(60), process.log.read_text()) == (0, "")
+        finally:
+            process.kill()
+
+
 def test_plot_reads_the_topic(ran, tmp_path):
     result = olstream("plot", ran.path, "k0", "-o", tmp_path / "k0.png")
     assert result.lines[0]["records"] == sum(ran.frame.k == "k0")
@@ -138,35 +148,3 @@ def test_check_reports_and_writes_nothing(rig, terminal):
     assert olstream("check", job.path).lines[0]["ok"]
     topics = job.admin.list_topics(timeout=10).topics
     assert [topic for topic in topics if topic.startswith(job.name)] == [job.topic]
-
-
-def debezium(row, op):
-    decimal = {"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "4"}}
-    after = {"type": "struct", "field": "after", "fields": [{"field": "price", **decimal}]}
-    price = ["D3J5", "1234", "AQ=="][int(row["t"] / 1000) % 3]
-    payload = {"op": op, "before": None, "after": row | {"price": price}}
-    return {"schema": {"type": "struct", "fields": [after]}, "payload": payload}
-
-
-def test_init_reads_a_debezium_topic(rig, tmp_path):
-    job, path = rig(partitions=1), tmp_path / "drafted.toml"
-    rows = observations(60).to_dict("records")
-    job.produce([(f'{{"id": {i}}}', debezium(r, "cu"[i >= 50])) for i, r in enumerate(rows)])
-    olstream("init", "--topic", job.topic, "--brokers", job.brokers, "-o", path)
-    written = tomllib.loads(path.read_text("utf-8"))
-    assert (written["input"]["envelope"], written["input"]["key"]) == ("debezium", "k")
-    assert written["model"]["formula"].endswith("a + b + price")
-    (report,) = olstream("check", path).lines
-    assert (report["usable"], report["skipped"], report["refused"]) == (50, {"update": 10}, [])
-    assert "Debezium" in report["warnings"][0]
-
-
-@pytest.mark.parametrize("form", ["json", "arrow"])
-def test_init_reads_what_produce_wrote(rig, tmp_path, form):
-    job = rig(input={"format": form, "key": "k"})
-    observations(60).to_csv(tmp_path / "rows.csv", index=False)
-    olstream("produce", job.path, tmp_path / "rows.csv")
-    path = tmp_path / "drafted.toml"
-    olstream("init", "--topic", job.topic, "--brokers", job.brokers, "-o", path)
-    (report,) = olstream("check", path).lines
-    assert (report["usable"], report["keys"]) == (60, 4)

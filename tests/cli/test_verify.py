@@ -106,6 +106,9 @@ def test_tampered_stale_and_expired_records(rig, terminal):
     assert "mismatch" in terminal("verify", job.path, "k0", "k4", code=1)
     assert "not a version 1 record" in olstream("show", job.path, code=1).stderr
 
+    publish(job, "k5", None)
+    assert "only 5 have a record" in olstream("verify", job.path, code=1).lines[0]["reason"]
+
     job.delete_records({last["k4"]["partition"]: 30})
     reasons = [line["reason"] for line in olstream("verify", job.path, "k4", "k9", code=4).lines]
     assert "lost the rows before offset 30" in reasons[0]

@@ -1,6 +1,8 @@
 """The producer and the subscriber, on real Kafka."""
 
 import json
+import re
+import runpy
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -15,6 +17,7 @@ from olstream.client.messages import blocks
 from olstream.errors import OlstreamError
 from olstream.job import parse_job
 from tests.support.commands import messages, observations, publish
+from tests.support.data import REPOSITORY
 from tests.support.jobs import Rig, wait_for
 
 KEYS = [f"k{i}" for i in range(20)]
@@ -80,6 +83,22 @@ def test_the_producer_checks_rows_and_partitions_as_the_others_do(brokers, tmp_p
     sent = rig.read(rig.topic)
     assert [json.loads(message.value()) for message in sent] == [wire] * 2 * len(KEYS)
     assert len({(message.key(), message.partition()) for message in sent}) == len(KEYS)
+
+
+def test_the_examples_in_the_manual_run(brokers, tmp_path, monkeypatch, capsys):
+    rig = Rig(brokers, tmp_path, "log(qty) ~ log(price) + promo", partitions=1)
+    rig.produce([("sku-17", {"qty": 9 - i, "price": 2 + i, "promo": i % 2}) for i in range(4)])
+    rig.write(tmp_path / "job.toml")
+    monkeypatch.chdir(tmp_path)
+    manual = (REPOSITORY / "docs/client.md").read_text("utf-8")
+    subscriber, producer = re.findall("```python(.*?)```", manual, re.DOTALL)
+    for number, example in enumerate([producer, subscriber]):
+        (script := tmp_path / f"example{number}.py").write_text(example)
+        runpy.run_path(str(script))
+        if example is producer:
+            assert rig.run().rows == 7
+    last = [record for record in rig.records() if record["key"] == "sku-17"][-1]
+    assert capsys.readouterr().out.split()[0] == str(last["beta"]["log(price)"])
 
 
 def test_a_failed_delivery_is_raised(brokers, tmp_path):

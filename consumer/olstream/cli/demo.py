@@ -45,7 +45,7 @@ def command() -> None:
         screen = look.console()
         screen.print()
         with Live(console=screen, auto_refresh=False) as live:
-            for _ in stream(products, board, seconds=7):
+            for _ in stream(products, board, seconds=6):
                 live.update(live_table(board, FORMULA, screen.width), refresh=True)
 
     results = [_beside_batch(history[-1], products) for history in board.histories()]

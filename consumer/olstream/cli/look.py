@@ -3,10 +3,11 @@
 Whatever comes from a topic or a file passes through `plain`, and no console reads markup.
 """
 
+import select
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +100,15 @@ def write_lines(lines: list[bytes]) -> None:
     if lines:
         sys.stdout.buffer.write(b"\n".join([*lines, b""]))
         sys.stdout.buffer.flush()
+
+
+def reader_gone() -> bool:
+    """Whether a pipe has closed, for a command that may have nothing to write for long."""
+    with suppress(OSError, AttributeError):  # no descriptor, or no poll on this platform
+        watcher = select.poll()
+        watcher.register(sys.stdout.fileno(), select.POLLERR)
+        return any(events & select.POLLERR for _, events in watcher.poll(0))
+    return False
 
 
 def print_records(batches: Iterable[list[bytes]]) -> None:

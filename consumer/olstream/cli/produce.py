@@ -9,6 +9,7 @@ from olstream.client.producer import ObservationProducer, require_writable
 from olstream.job import Job
 from olstream.kafka.cluster import Cluster, MissingTopic
 from olstream.records.files import read_observations
+from olstream.records.observations import ONE_KEY
 from olstream.text import count
 
 
@@ -32,6 +33,8 @@ def command(job: Job, file: Path, partitions: int) -> None:
     except MissingTopic:
         cluster.create_topic(topic, partitions)
         look.note(f"Created the topic {topic} with {count(partitions, 'partition')}.")
+    if not job.input.key:
+        look.note(f'input.key names no column, so every row is sent with the key "{ONE_KEY}".')
 
     with ObservationProducer(cluster) as producer, look.progress("sending") as advance:
         while batch is not None:

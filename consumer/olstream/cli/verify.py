@@ -34,7 +34,8 @@ def command(job: Job, keys: tuple[str, ...], sample: int, everything: bool) -> N
         _print(verdicts)
     results = Counter(verdict.result for verdict in verdicts)
     digits = [v.digits for v in verdicts if v.result == "ok" and v.digits is not None]
-    line = f"{results['ok']:,} of {count(len(verdicts), 'key')} agree with batch QR"
+    judged = count(sum(bool(verdict.key) for verdict in verdicts), "key")
+    line = f"{results['ok']:,} of {judged} agree with batch QR"
     line += f", to {min(digits):.1f} digits or more." if digits else "."
     look.note(line, look.GOOD if results["ok"] == len(verdicts) else look.BAD)
     raise SystemExit(1 if results["mismatch"] else 4 if results["unverifiable"] else 0)
@@ -54,4 +55,4 @@ def _print(verdicts: list[Verdict]) -> None:
     look.console().print(look.table(["key", "result", "n", "digits"], rows, left=2))
     for verdict in worst:
         if verdict.reason:
-            look.say(f"{verdict.key}: {verdict.reason}")
+            look.say(f"{verdict.key}: {verdict.reason}" if verdict.key else verdict.reason)

@@ -69,6 +69,6 @@ def _stream(job: Job, feed: Feed, keys: tuple[str, ...], until: float) -> None:
             held |= newer(held, messages)
     write([held[key] for key in sorted(held) if held[key].value()])
     held.clear()
-    while time.monotonic() < until:
+    while time.monotonic() < until and not look.reader_gone():
         for messages in feed.poll():
             write(messages)

@@ -28,6 +28,7 @@ TRUTH = {  # Intercept, log(price), promo
     "wine": (6.0, -2.4, 0.60),
 }
 DAYS = 800
+_WHOLE = 16.0  # seconds; after a slow start, as when compiling, the stream is hurried
 _PATIENCE = 120.0  # seconds without a record, compiling included, before giving up
 
 
@@ -63,6 +64,7 @@ def simulate() -> dict[str, Sales]:
 
 def stream(products: dict[str, Sales], board: Board, seconds: float) -> Iterator[None]:
     """Sends the sales over about that long, and yields until `board` has a record for each."""
+    launched = time.monotonic()
     with ExitStack() as opened:
         settings = {
             "name": "demo",
@@ -83,7 +85,8 @@ def stream(products: dict[str, Sales], board: Board, seconds: float) -> Iterator
             for messages in feed.poll():
                 board.take(messages)
                 heard = time.monotonic()
-                began = began or heard
+                if began is None:
+                    began, seconds = heard, min(seconds, max(_WHOLE - (heard - launched), 2))
             if running.done():
                 running.result()
             if time.monotonic() > heard + _PATIENCE:

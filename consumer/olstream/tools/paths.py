@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NotRequired
 
 import numpy as np
 import orjson
+from pydantic import Field, TypeAdapter, ValidationError
 from scipy.special import stdtrit
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from olstream.errors import OlstreamError
+from olstream.formula.clock import EARLIEST, LATEST
 from olstream.records.rows import Floats
 from olstream.text import plain
 
@@ -66,18 +69,28 @@ def histories(records: Iterable[Record], keys: Iterable[str], most: int) -> dict
     return found
 
 
+class _Drawable(TypedDict):
+    job: str
+    generation: int
+    key: str
+    beta: Annotated[dict[str, float | None], Field(min_length=1)]
+    stderr: dict[str, float | None]
+    df: float
+    time: Annotated[int, Field(ge=EARLIEST, le=LATEST)] | None
+    diagnostics: NotRequired[dict[str, Any] | None]
+
+
 def read_records(path: Path) -> Iterator[Record]:
     """The records that `fit --every` or `replay` wrote, as JSON Lines or Parquet."""
+    validate: Any = TypeAdapter(_Drawable).validator.validate_python
+    problem = f"{path} is not a file of coefficient records"
     try:
-        for record in _parquet(path) if path.suffix == ".parquet" else _json_lines(path):
-            if not isinstance(record, dict) or not record.keys() >= _NEEDED:
-                raise ValueError(f"a record needs {', '.join(sorted(_NEEDED))}")
-            yield record
+        yield from map(validate, _parquet(path) if path.suffix == ".parquet" else _json_lines(path))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise OlstreamError(": ".join(map(str, [problem, *fault["loc"], fault["msg"]]))) from None
     except ValueError as error:
-        raise OlstreamError(f"{path} is not a file of coefficient records: {error}") from None
-
-
-_NEEDED = {"key", "job", "generation", "n", "beta", "stderr", "df", "time"}
+        raise OlstreamError(f"{problem}: {error}") from None
 
 
 def _json_lines(path: Path) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from olstream.kafka.batch import headers_of
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.sample import sample_topic
 from olstream.records import connect
-from olstream.records.blocks import _open as open_block
+from olstream.records.blocks import open_block
 from olstream.records.documents import parse_json
 from olstream.records.files import sample_file
 from olstream.records.values import Refusal
@@ -75,6 +75,7 @@ def from_topic(
         source["key_format"] = "registry"
     elif keyed and form == ("json", "connect") and not keys[0].startswith((b"{", b'"')):
         source["key_format"] = "text"
+    keyed &= len(set(keys)) > 1
     return Sample(len(documents), survey(documents, opened[-1].hints), source, keyed)
 
 
@@ -96,7 +97,7 @@ class _Opener:
 
     def _open(self, value: bytes, header: bytes | None) -> tuple[str, str, list[Any], Hints]:
         if value.startswith((b"\xff\xff\xff\xff", b"ARROW1")):
-            rows = open_block(value, 1).slice(0, self._block_rows).to_pylist()
+            rows = open_block(value).slice(0, self._block_rows).to_pylist()
             self._block_rows = max(self._block_rows - len(rows) // 2, 10)
             return "arrow", "none", rows, lambda path: None
         if header or value[0] < 2:

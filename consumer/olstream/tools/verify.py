@@ -36,7 +36,7 @@ _BLOCK_NUMBERS = 2**21  # gathered before they are dealt out to their keys
 
 
 class Verdict(NamedTuple):
-    key: str
+    key: str  # empty for a verdict on the job as a whole
     result: Literal["ok", "mismatch", "unverifiable"]
     reason: str | None = None
     n: int | None = None
@@ -55,8 +55,18 @@ def verify(
         raise OlstreamError("a rebuild is under way; verify once the workers have finished it")
 
     read, verdicts = record_reader(job), []
+    chosen: dict[str, bytes | None] = {key: latest_value(cluster, key) for key in keys}
+    if not keys:
+        values = _published(cluster, progress)
+        names = random.sample(list(values), min(sample or len(values), len(values)))
+        chosen = {key: values[key] for key in names}
+        held = sum(marker.keys for marker in markers.values())
+        if held > len(values) and not job.output.min_rows and not job.state.forget_after:
+            why = f"the job has fitted {held:,} keys, and only {len(values):,} have a record"
+            verdicts.append(Verdict("", "mismatch", why))
+
     records: dict[int, list[Record]] = defaultdict(list)
-    for key, value in _published(cluster, keys, sample, progress).items():
+    for key, value in chosen.items():
         if value is None:
             verdicts.append(Verdict(key, "unverifiable", "nothing is published for this key"))
             continue
@@ -67,6 +77,18 @@ def verify(
         else:
             records[record["partition"]].append(record)
 
+    verdicts += _refit(cluster, markers, records, progress)
+    return sorted(verdicts, key=lambda verdict: verdict.key)
+
+
+def _refit(
+    cluster: Cluster,
+    markers: dict[int, Marker],
+    records: dict[int, list[Record]],
+    progress: Progress,
+) -> list[Verdict]:
+    """Both mappings are by partition."""
+    job, verdicts = cluster.job, []
     bounds = cluster.bounds(job.model_topic, uncommitted=True)
     if records.keys() - markers.keys():  # their first commit came after the markers were read
         for (topic, number), marker in last_markers(cluster).items():
@@ -89,21 +111,16 @@ def verify(
             for verdict in refit.verdicts(compacted):
                 verdicts.append(verdict)
                 advance(1)
-    return sorted(verdicts, key=lambda verdict: verdict.key)
+    return verdicts
 
 
-def _published(
-    cluster: Cluster, keys: Sequence[str], sample: int | None, progress: Progress
-) -> dict[str, bytes | None]:
-    if keys:
-        return {key: latest_value(cluster, key) for key in keys}
+def _published(cluster: Cluster, progress: Progress) -> dict[str, bytes]:
     bounds = output_bounds(cluster, uncommitted=True)
     with progress("reading records", sum(map(len, bounds.values()))) as advance:
         values = latest_values(cluster, bounds, advance)
     if not values:
         raise OlstreamError(f"{cluster.job.output_topic} has no records to verify")
-    chosen = random.sample(list(values), min(sample or len(values), len(values)))
-    return {key: values[key] for key in chosen}
+    return values
 
 
 def _compacted(cluster: Cluster) -> bool:
