@@ -23,6 +23,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import ErrorDetails
 
 from olstream import limits
 from olstream.errors import OlstreamError
@@ -336,11 +337,14 @@ def parse_job(data: Mapping[str, Any]) -> Job:
     try:
         return Job.model_validate(_expand(data))
     except ValidationError as error:
-        faults = [
-            ".".join(map(str, fault["loc"])) + ": " + fault["msg"].removeprefix("Value error, ")
-            for fault in error.errors()
-        ]
-        raise OlstreamError("; ".join(fault.removeprefix(": ") for fault in faults)) from None
+        raise OlstreamError("; ".join(map(_in_words, error.errors()))) from None
+
+
+def _in_words(fault: ErrorDetails) -> str:
+    text = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "string_pattern_mismatch":
+        text = "use only letters, digits, dots, dashes and underscores"
+    return f"{'.'.join(map(str, fault['loc']))}: {text}".removeprefix(": ")
 
 
 def _expand(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """A job's Kafka clients, and what the brokers say about its topics."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -43,10 +42,6 @@ _PERMANENT = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
 
-_client_log = logging.getLogger("librdkafka")
-_client_log.addHandler(logging.NullHandler())
-_client_log.propagate = False
-
 Client = TypeVar("Client")
 
 
@@ -83,7 +78,9 @@ class Cluster:
         if "metadata.broker.list" not in self._settings:
             self._settings.setdefault("bootstrap.servers", "localhost:9092")
         if "debug" not in self._settings:
-            self._settings["logger"] = _client_log
+            # Errors reach us as exceptions, so the client's own log goes to a queue that nobody
+            # reads. A Python logger is no option: calling one after a fatal error is a SystemError.
+            self._settings |= {"log_level": 0, "log.queue": True}
 
     def consumer(
         self, settings: Mapping[str, Any] = {}, tuning: Mapping[str, Any] = {}
@@ -148,7 +145,7 @@ class Cluster:
 
     def describe_later(self, topics: list[str]) -> Callable[[], dict[str, TopicInfo]]:
         """Asks now, and returns the call that waits for the answer or raises `MissingTopic`."""
-        self.admin.poll(0)  # drains the client's log queue
+        self.admin.poll(0)  # drains the client's queue of errors
         futures = self.admin.describe_topics(TopicCollection(topics), request_timeout=TIMEOUT)
         return lambda: {topic: _topic_info(topic, future) for topic, future in futures.items()}
 
