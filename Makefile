@@ -21,7 +21,7 @@ lint: $(VENV)/.installed-dev ## Check style, types and import directions
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 broker: ## Run a throwaway Kafka on 127.0.0.1:9092. Needs Java 17 and Maven
 	@$(PYTHON) deploy/broker.py $(ARGS)

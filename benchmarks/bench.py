@@ -103,7 +103,7 @@ class Trial(Rig):
         seconds = commits[-1].time - began
         restored = max(max(logged(process, "resuming"), default=0) for process in processes)
         steady = [commit for commit in commits if commit.time > restored]
-        rate, cores = _slopes(steady, least=offsets / 4)
+        rate, cores = _slopes(steady, least=offsets / 8)
         return Run(rate * (new_rows or len(stream)) / offsets, cores, seconds, memory)
 
     def _follow(self, processes, enough=lambda commits: False):

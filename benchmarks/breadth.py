@@ -48,13 +48,12 @@ def options(bench: Bench) -> None:
 
 def input_formats(bench: Bench) -> None:
     stream = Stream.uniform(bench.sized(ROWS))
-    short = stream[: len(stream) // 2]
     with Registry() as registry:
         cases = _Cases(bench, registry={"url": registry.url})
         cases.add("flat JSON", stream)
         cases.add("nested JSON", stream, formats.nested_json, input=formats.NESTED_INPUT)
         cases.add("numbers as strings", stream, formats.text_numbers)
-        cases.add("Connect, with schemas", short, formats.connect, input=formats.CONNECT_INPUT)
+        cases.add("Connect, with schemas", stream, formats.connect, input=formats.CONNECT_INPUT)
         cases.add("Debezium", stream, formats.debezium, input=formats.DEBEZIUM_INPUT)
         for name, write in [
             ("json-schema", formats.json_schema),
@@ -81,7 +80,7 @@ def shapes(bench: Bench) -> None:
         stream = Stream.uniform(int(rows * share), keys=100, features=terms - 1)
         cases.add(f"{terms} terms, 100 keys", stream, features=terms - 1)
     cases.add("1% bad messages", plain.damaged(0.01))
-    cases.add("50% bad messages", plain[: rows // 2].damaged(0.5))
+    cases.add("50% bad messages", plain.damaged(0.5))
     _report("Keys, terms and bad messages", cases.rates)
 
 

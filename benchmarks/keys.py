@@ -15,8 +15,8 @@ def run(bench: Bench) -> None:
     popularity = 1 / np.arange(1, keys + 1)
     phases = {
         "each key's first row": random.permutation(keys),
-        "uniform": random.integers(keys, size=keys // 2),
-        "Zipf, exponent 1": random.choice(keys, keys // 2, p=popularity / popularity.sum()),
+        "uniform": random.integers(keys, size=keys * 3 // 4),
+        "Zipf, exponent 1": random.choice(keys, keys * 3 // 4, p=popularity / popularity.sum()),
     }
     stream = Stream.simulate(np.concatenate(list(phases.values())))
 
