@@ -11,7 +11,7 @@ from pathlib import Path
 
 from deploy.broker import Broker
 from tests.guarantee.faulty import CHECKPOINT_STEPS, COMMIT_STEPS
-from tests.guarantee.harness import SHORT_SESSION, elsewhere, load, start_faulty
+from tests.guarantee.harness import SHORT_SESSION, elsewhere, load, logged, start_faulty
 from tests.support.broker import TEST_SETTINGS
 from tests.support.checker import check
 from tests.support.jobs import Rig, wait_for
@@ -81,6 +81,8 @@ class Chaos:
         self.at_step(n, ["flushed", "offsets", "committed", "timeout"], "fail")
 
     def kill_broker(self, n):
+        for worker in self.workers:  # one that finds no broker at its start rightly exits
+            logged(worker, "started")
         self.broker.kill()
         self.broker.start()
 
