@@ -4,6 +4,8 @@ This consumer fetches nothing. Messages come through another, which the worker p
 partition once its state is restored. So ownership changes only inside `poll`, never in mid-batch.
 """
 
+import math
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
@@ -17,6 +19,7 @@ from olstream.kafka.cluster import Cluster, failure
 Handler = Callable[[set[Place]], None]
 
 SESSION_MS = 6000  # the least that a broker allows by default
+_TWIN_SECONDS = 20
 
 
 def _ignore(places: set[Place]) -> None:
@@ -31,17 +34,10 @@ class Group:
         self.joined = False
         self._worker = worker
         self._raised: Exception | None = None
-        self._consumer = cluster.consumer(
-            {"group.instance.id": worker, "partition.assignment.strategy": "cooperative-sticky"},
-            tuning={"session.timeout.ms": SESSION_MS, "heartbeat.interval.ms": 500},
-        )
-        job = cluster.job
-        self._consumer.subscribe(
-            sorted({job.input.topic, job.model_topic}),
-            on_assign=self._callback(_ignore, gained=True),
-            on_revoke=self._callback(revoked, gained=False),
-            on_lost=self._callback(lost, gained=False),
-        )
+        self._cluster = cluster
+        self._revoked, self._lost = revoked, lost
+        self._last_fenced = -math.inf
+        self._consumer = self._join()
 
     def poll(self) -> set[Place]:
         """Runs the handlers of any rebalance, and raises what they raised. Returns `places`."""
@@ -52,12 +48,8 @@ class Group:
         if event is None or (error := event.error()) is None:
             return self.places
         if error.fatal() or error.code() in (KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID):
-            raise Stop(
-                "duplicate-id",
-                f"another worker has joined as {self._worker} ({error.str()}). "
-                "Give each its own --id.",
-            )
-        if not isinstance(problem := failure("join the group", error), Unavailable):
+            self._rejoin()
+        elif not isinstance(problem := failure("join the group", error), Unavailable):
             raise problem
         return self.places
 
@@ -73,6 +65,39 @@ class Group:
                 self._consumer.poll(0.01)
                 if not self._consumer.memberid():
                     break
+
+    def _join(self) -> Consumer:
+        job = self._cluster.job
+        consumer = self._cluster.consumer(
+            {
+                "group.instance.id": self._worker,
+                "partition.assignment.strategy": "cooperative-sticky",
+            },
+            tuning={"session.timeout.ms": SESSION_MS, "heartbeat.interval.ms": 500},
+        )
+        consumer.subscribe(
+            sorted({job.input.topic, job.model_topic}),
+            on_assign=self._callback(_ignore, gained=True),
+            on_revoke=self._callback(self._revoked, gained=False),
+            on_lost=self._callback(self._lost, gained=False),
+        )
+        return consumer
+
+    def _rejoin(self) -> None:
+        """The broker has another member under our id. After its restart, that can be its memory of
+        our predecessor. Only a live twin takes the id back again.
+        """
+        if time.monotonic() - self._last_fenced < _TWIN_SECONDS:
+            raise Stop(
+                "duplicate-id",
+                f"another worker keeps joining as {self._worker}. Give each its own --id.",
+            )
+        self._last_fenced = time.monotonic()
+        places, self.places, self.joined = self.places, set(), False
+        self._lost(places)
+        with suppress(KafkaException):
+            self._consumer.close()
+        self._consumer = self._join()
 
     def _callback(self, handler: Handler, gained: bool) -> Callable[..., None]:
         def callback(consumer: Consumer, partitions: list[TopicPartition]) -> None:
