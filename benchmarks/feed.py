@@ -60,7 +60,9 @@ class Feed:
     def _run(self) -> None:
         trial = self._trial
         settings = {"bootstrap.servers": trial.brokers, "socket.nagle.disable": True}
-        producer = Producer(settings | {"linger.ms": 1, "partitioner": "murmur2_random"})
+        # It keeps the default 5 ms linger, which counts in the delay. With less, the requests alone
+        # can saturate a broker that shares the machine.
+        producer = Producer(settings | {"partitioner": "murmur2_random"})
         next_row = {f"k{key}".encode(): key for key in range(KEYS)}
         with closing(trial.consumer(**{"isolation.level": "read_committed"})) as consumer:
             if self._subscribe:

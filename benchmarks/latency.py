@@ -22,7 +22,7 @@ def run(bench: Bench) -> None:
             else:
                 trial.start_peer("transact")
             with Feed(trial, RATE) as feed:
-                feed.wait(feed.next_rows(bench.sized(4 * RATE)))  # the broker's JIT warms up
+                feed.wait(feed.next_rows(bench.sized(12 * RATE)))  # the broker's JIT warms up
                 delays = []
                 for _ in range(bench.repeats):
                     rows = feed.next_rows(bench.sized(4 * RATE))
