@@ -64,6 +64,8 @@ class Chaos:
         self.workers[n].send_signal(signal.SIGCONT)
 
     def at_step(self, n, steps, action):
+        if self.rig.job.input.rekeyed:  # a worker may have only the first hop, which fits nothing
+            steps = [step for step in steps if step not in ("record", "state", *CHECKPOINT_STEPS)]
         self.end(n)
         self.restart(n, f"{self.rng.choice(steps)} {action}")
         wait_for(lambda: "FAULT" in self.workers[n].log.read_text(), 120)

@@ -1,5 +1,6 @@
 """The topics that a job owns: their settings, and creating the ones that are missing."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from olstream.errors import OlstreamError, Stop, Unavailable
@@ -55,27 +56,33 @@ def ensure_topics(cluster: Cluster) -> Topics:
     job = cluster.job
     source = cluster.describe(job.input.topic)
     wanted = wanted_topics(job, source.partitions, _settings(cluster, job.input.topic))
-    found, message_bytes = {source.name: source}, {}
-    for topic, (partitions, settings) in wanted.items():
-        try:
-            found[topic] = cluster.describe(topic)
-        except MissingTopic:
-            cluster.create_topic(topic, partitions, settings)
-            found[topic] = cluster.describe(topic)
-        actual = _settings(cluster, topic)
-        message_bytes[topic] = int(actual.get("max.message.bytes", _DEFAULT_MESSAGE_BYTES))
-        too_few = topic == job.state_topic and found[topic].partitions < partitions
-        if too_few or (topic == job.rekeyed_topic and found[topic].partitions != partitions):
-            raise _unfit(topic, f"{partitions} partitions", str(found[topic].partitions))
-        # The other topics may be set as their owner likes. These would lose what the job needs.
-        if topic == job.state_topic or topic == job.rekeyed_topic:
-            _require(topic, "cleanup.policy", settings, actual)
-        elif topic == job.control_topic:
-            _require(topic, "cleanup.policy", settings, actual)
-            _require(topic, "retention.ms", settings, actual)
-        elif topic == job.rejects_topic and "compact" in actual.get("cleanup.policy", ""):
-            _require(topic, "cleanup.policy", settings, actual)
-    return Topics(found, source.partitions, message_bytes)
+    with ThreadPoolExecutor() as threads:  # each creation waits for the controller
+        ensured = list(threads.map(lambda topic: _ensure(cluster, topic, *wanted[topic]), wanted))
+    found = {topic.name: topic for topic in (source, *(topic for topic, _ in ensured))}
+    return Topics(found, source.partitions, {topic.name: size for topic, size in ensured})
+
+
+def _ensure(
+    cluster: Cluster, topic: str, partitions: int, settings: dict[str, str]
+) -> tuple[TopicInfo, int]:
+    """The topic, and the largest message that it takes. An existing one may be set as its owner
+    likes, except where that would lose what the job needs.
+    """
+    job = cluster.job
+    try:
+        found = cluster.describe(topic)
+    except MissingTopic:
+        cluster.create_topic(topic, partitions, settings)
+        found = cluster.describe(topic)
+    actual = _settings(cluster, topic)
+    too_few = topic == job.state_topic and found.partitions < partitions
+    if too_few or (topic == job.rekeyed_topic and found.partitions != partitions):
+        raise _unfit(topic, f"{partitions} partitions", str(found.partitions))
+    if topic != job.output_topic:
+        _require(topic, "cleanup.policy", settings, actual)
+    if topic == job.control_topic:
+        _require(topic, "retention.ms", settings, actual)
+    return found, int(actual.get("max.message.bytes", _DEFAULT_MESSAGE_BYTES))
 
 
 def _settings(cluster: Cluster, topic: str) -> dict[str, str]:
