@@ -8,6 +8,7 @@ import psutil
 from olstream.errors import Stop
 from olstream.job import Job
 
+_ROOT = Path("/")
 _SHARE = 0.8  # of what the process may use; the rest is room for the batch in hand
 
 
@@ -27,12 +28,12 @@ def require(job: Job, more: int = 0) -> None:
 def _allowed() -> int:
     """The machine's memory, or the tightest limit of a control group above this process."""
     caps = [psutil.virtual_memory().total]
-    membership = Path("/proc/self/cgroup")
+    membership = _ROOT / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else ():
         group = Path(line.split(":", 2)[2].lstrip("/"))
         for folder in (group, *group.parents):
             for pattern in ("{}/memory.max", "memory/{}/memory.limit_in_bytes"):
-                file = Path("/sys/fs/cgroup", pattern.format(folder))
+                file = _ROOT / "sys/fs/cgroup" / pattern.format(folder)
                 if file.exists() and (text := file.read_text().strip()).isdigit():
                     caps.append(int(text))
     return int(min(caps))

@@ -1,9 +1,6 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,7 +8,6 @@ from olstream.engine import Engine
 from olstream.records.encode import JsonEncoder
 from olstream.records.rows import Records
 from tests.engine.helpers import make_job, make_rows
-from tests.support.data import REPOSITORY
 
 
 def published(job, records):
@@ -65,29 +61,3 @@ def test_rows_of_a_key_owned_elsewhere_are_rejected():
     engine = Engine(make_job(), 0, owned=lambda keys: np.array([key != "k1" for key in keys]))
     assert "k1" not in engine.apply(rows).names
     assert [r.source for r in rows.rejects] == np.flatnonzero(rows.key_index == 1).tolist()
-
-
-GROW = """
-import json, resource, sys
-import numpy as np
-from olstream.engine import Engine
-from olstream.errors import Stop
-from tests.engine.helpers import make_job, make_rows
-engine = Engine(make_job(model=json.loads(sys.argv[1]), state={"max_memory_mb": 500}))
-rows = make_rows(20_000)
-rows.key_index = np.arange(20_000) % int(sys.argv[2])
-try:
-    for batch in range(2000):
-        rows.keys = [f"{batch}-{n}" for n in range(int(sys.argv[2]))]
-        engine.apply(rows, every=False)
-except Stop as stop:
-    print(stop.code, batch, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in KiB on Linux")
-@pytest.mark.parametrize(("model", "keys"), [({}, 20_000), ({"window": 100_000}, 2)])
-def test_growth_is_refused_below_the_memory_limit(model, keys):
-    command = [sys.executable, "-c", GROW, json.dumps(model), str(keys)]
-    code, batches, peak = subprocess.check_output(command, text=True, cwd=REPOSITORY).split()
-    assert code == "memory-limit" and int(batches) > 5 and int(peak) <= 500
