@@ -21,7 +21,7 @@ worker) # run, replay --rebuild
     allow "$@" --operation Write --operation Create --operation DescribeConfigs \
         --topic "$job.coefficients" --topic "$job.rejects" \
         --topic "$job.state" --topic "$job.control" --topic "$job.rekeyed"
-    allow "$@" --operation Read --group "$job" \
+    allow "$@" --operation Read --group "$job" --topic "$job.coefficients" \
         --topic "$job.state" --topic "$job.control" --topic "$job.rekeyed"
     # A prefix, since a worker also ends the open transaction of a dead sibling.
     allow "$@" --operation Write --transactional-id "$job." --resource-pattern-type prefixed
