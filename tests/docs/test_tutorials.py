@@ -8,6 +8,7 @@ import sys
 import uuid
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support.data import REPOSITORY
@@ -88,3 +89,30 @@ def test_the_online_example_of_the_statistics_page():
     printed = subprocess.check_output([sys.executable, "-c", example], text=True)
     numbers = [float(number) for number in re.findall(r"-?\d+\.\d*", printed)]
     assert numbers == pytest.approx([1, 2, -3, 0], abs=0.25)
+
+
+def test_the_readme(tmp_path, brokers):
+    readme = (REPOSITORY / "README.md").read_text()
+    page = readme[readme.index("## A first job") :]
+    name = uuid.uuid4().hex[:10]
+    page = page.replace('"elasticity"', f'"{name}"\nkafka.bootstrap.servers = "{brokers}"')
+    page = page.replace("daily-sales", f"{name}-sales")
+    fitted, _, _, shown, verified = follow(page, tmp_path).values()
+    slope = np.polyfit(np.log([4, 5, 6]), np.log([100, 66, 49]), 1)[0]
+    for text in (fitted, shown):
+        assert by_key(text)["coffee"]["beta"]["log(price)"] == pytest.approx(slope, rel=1e-12)
+    assert len(records(verified)) == 2
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, text=True)
+    assert float(printed.split()[0]) == pytest.approx(slope, rel=1e-12)
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in [REPOSITORY / "README.md", *DOCS.rglob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                anchors = {re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles}
+                assert anchor in anchors, f"{page.name} links to {path}#{anchor}"

@@ -15,7 +15,7 @@ from tests.support.data import REPOSITORY
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these limits are Linux's")
 
 GROW = """
-import json, resource, sys
+import json, re, sys
 import numpy as np
 from olstream.engine import Engine
 from olstream.errors import Stop
@@ -28,7 +28,9 @@ try:
         rows.keys = [f"{batch}-{n}" for n in range(int(sys.argv[2]))]
         engine.apply(rows, every=False)
 except Stop as stop:
-    print(stop.code, batch, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+    # Unlike ru_maxrss, this peak is not inherited from the parent process.
+    peak = re.search(r"VmHWM:(.*)kB", open("/proc/self/status").read())[1]
+    print(stop.code, batch, int(peak) // 1024)
 """
 
 
@@ -54,8 +56,8 @@ def test_a_containers_limit_is_the_default(tmp_path, monkeypatch, membership, fi
 
 
 def test_too_many_keys_under_a_memory_cap(tmp_path):
-    job = 'name = "j"\ninput = {topic = "t", key = "k", fields.x.length = 100}\nmodel.formula = "y ~ x"\n'
-    (tmp_path / "job.toml").write_text(job)
+    source = 'input = {topic = "t", key = "k", fields.x.length = 100}'
+    (tmp_path / "job.toml").write_text(f'name = "j"\n{source}\nmodel.formula = "y ~ x"\n')
     rows = (json.dumps({"k": key, "y": 1, "x": [1] * 100}) + "\n" for key in range(30_000))
     (tmp_path / "rows.jsonl").write_text("".join(rows))  # their fits would take 2.5 GB
     done = subprocess.run(
