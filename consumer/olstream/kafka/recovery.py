@@ -38,6 +38,10 @@ log = logging.getLogger(__name__)
 _REPORT_SECONDS = 5.0
 
 
+class _Superseded(Exception):
+    """The checkpoint is from before a rebuild."""
+
+
 class Settled(NamedTuple):
     marker: Marker | None
     state: range  # the state topic's offsets, through the marker
@@ -131,7 +135,7 @@ class Recovery:
             header = self._load_checkpoint(path, store, marker, state, cancel)
             self._load_topic(store, marker, range(header.state_offset + 1, state.stop), cancel)
             return store, header.marker.checksum == marker.checksum
-        except (FileNotFoundError, NotADirectoryError):
+        except (FileNotFoundError, NotADirectoryError, _Superseded):
             pass
         except (Damaged, OSError) as error:
             log.warning("ignoring a checkpoint", extra={"fields": {"path": path, "why": error}})
@@ -175,9 +179,11 @@ class Recovery:
     ) -> checkpoint.Header:
         with path.open("rb") as file:
             header, batches = checkpoint.read(file)
-            ours = self._topics.found[self._job.state_topic].id, marker.partition, marker.generation
-            if (header.state_topic_id, header.marker.partition, header.marker.generation) != ours:
-                raise Damaged("it is of another job, partition or generation")
+            ours = self._topics.found[self._job.state_topic].id, marker.partition
+            if (header.state_topic_id, header.marker.partition) != ours:
+                raise Damaged("it is of another job or partition")
+            if header.marker.generation != marker.generation:
+                raise _Superseded
             if not state.start <= header.state_offset + 1 <= state.stop:
                 raise Damaged("the state topic does not continue from it")
             for entries in batches:
