@@ -1,5 +1,7 @@
 """A job's Kafka clients, and what the brokers say about its topics."""
 
+import ctypes
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -144,7 +146,7 @@ class Cluster:
         return self.describe_later([topic])()[topic]
 
     def describe_later(self, topics: list[str]) -> Callable[[], dict[str, TopicInfo]]:
-        """Asks now, and returns the call that waits for the answer or raises `MissingTopic`."""
+        """Asks now, and returns a call, to be made once, that waits or raises `MissingTopic`."""
         self.admin.poll(0)  # drains the client's queue of errors
         futures = self.admin.describe_topics(TopicCollection(topics), request_timeout=TIMEOUT)
         return lambda: {topic: _topic_info(topic, future) for topic, future in futures.items()}
@@ -234,4 +236,15 @@ def _topic_info(topic: str, future: Future[Any]) -> TopicInfo:
         if exception.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise MissingTopic(f"the topic {topic} does not exist") from None
         raise failure(f"describe the topic {topic}", exception.args[0]) from None
-    return TopicInfo(topic, str(found.topic_id), len(found.partitions))
+    return TopicInfo(topic, _take_id(found), len(found.partitions))
+
+
+def _take_id(description: Any) -> str:
+    """confluent-kafka 2.16 keeps a stray reference to each topic id that it makes. A busy worker
+    asks at every commit, and would leak gigabytes a day. So a reference that nothing here accounts
+    for is given back.
+    """
+    topic_id, unshared = vars(description).pop("topic_id"), object()
+    if sys.getrefcount(topic_id) == sys.getrefcount(unshared) + 1:
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(topic_id))
+    return str(topic_id)
