@@ -16,7 +16,7 @@ def run(bench: Bench) -> None:
     phases = {
         "each key's first row": random.permutation(keys),
         "uniform": random.integers(keys, size=keys * 3 // 4),
-        "Zipf, exponent 1": random.choice(keys, keys * 3 // 4, p=popularity / popularity.sum()),
+        "Zipf, exponent 1": random.choice(keys, keys * 2, p=popularity / popularity.sum()),
     }
     stream = Stream.simulate(np.concatenate(list(phases.values())))
 
