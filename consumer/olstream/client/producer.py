@@ -182,8 +182,7 @@ def _partitioner(cluster: Cluster, partitions: int) -> str:
         if len(fitting) > 1 and partitions > 1:
             bounds = cluster.bounds(cluster.job.input.topic)
             for partition, _, rows in sample_rows(cluster, bounds, _SAMPLE):
-                used = [rows.keys[index] for index in set(rows.key_index.tolist())]
-                fitting &= ownership.fitting(used, partition)
+                fitting &= ownership.fitting(rows.used_keys(), partition)
     except Unavailable:
         raise
     except OlstreamError as error:

@@ -5,9 +5,8 @@ from contextlib import closing
 
 from confluent_kafka import Message
 
-from olstream.kafka.batch import portions, to_messages
 from olstream.kafka.cluster import Cluster
-from olstream.kafka.scan import scan, scanner
+from olstream.kafka.scan import scan, scanner, with_rows
 from olstream.records.decode import Decoder
 from olstream.records.rows import Rows
 
@@ -36,7 +35,4 @@ def sample_topic(
 def sample_rows(
     cluster: Cluster, bounds: Mapping[int, range], messages: int
 ) -> Iterator[tuple[int, list[Message], Rows]]:
-    decoder = Decoder(cluster.job)
-    for partition, batch in sample_topic(cluster, bounds, messages):
-        for part in portions(decoder, batch):
-            yield partition, part, decoder.decode(to_messages(part))
+    yield from with_rows(Decoder(cluster.job), sample_topic(cluster, bounds, messages))

@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING
 
@@ -67,9 +67,15 @@ def scan_rows(
     """As `scan`, for the input or the repartition topic, with the rows of each batch."""
     rekeyed = topic == cluster.job.rekeyed_topic
     with closing(scan(cluster, topic, ranges, consumer)) as batches:
-        for partition, batch in batches:
-            for part in portions(decoder, batch):
-                yield partition, part, decoder.decode(to_messages(part, rekeyed))
+        yield from with_rows(decoder, batches, rekeyed)
+
+
+def with_rows(
+    decoder: "Decoder", batches: Iterable[tuple[int, list[Message]]], rekeyed: bool = False
+) -> Iterator[tuple[int, list[Message], Rows]]:
+    for partition, batch in batches:
+        for part in portions(decoder, batch):
+            yield partition, part, decoder.decode(to_messages(part, rekeyed))
 
 
 def _ends_of_log(topic: str, events: list[tuple[KafkaError, Message]]) -> list[tuple[int, int]]:

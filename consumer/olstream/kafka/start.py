@@ -76,8 +76,7 @@ class Sample:
             sample.understood += len(rows) + rows.skipped["filtered"]
             sample.rejects += rows.rejects
             if source.partitioner == "auto" and not source.rekeyed:
-                keys = list({rows.keys[index] for index in set(rows.key_index.tolist())})
-                fitting = ownership.fitting(keys, partition)
+                fitting = ownership.fitting(rows.used_keys(), partition)
                 sample.hashes = [name for name in sample.hashes if name in fitting]
         return sample
 

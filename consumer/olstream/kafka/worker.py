@@ -148,8 +148,11 @@ class Worker:
             self._transaction = Transaction(self._cluster, self._topics, self._id)
         return self._transaction
 
+    def _dirty(self) -> dict[Place, Task]:
+        return {place: task for place, task in self._tasks.items() if task.dirty}
+
     def _due(self, out: Transaction) -> bool:
-        dirty = {place: task for place, task in self._tasks.items() if task.dirty}
+        dirty = self._dirty()
         if not dirty:
             return False
         self._dirty_since = self._dirty_since or time.monotonic()
@@ -160,7 +163,7 @@ class Worker:
         )
 
     def _commit(self, released: Collection[Place] = ()) -> None:
-        dirty = {place: task for place, task in self._tasks.items() if task.dirty}
+        dirty = self._dirty()
         if not dirty:
             return
         self._stop_if_all_rejected()
@@ -198,7 +201,7 @@ class Worker:
     def _roll_back(self, why: Unavailable | None = None) -> None:
         if why:
             log.warning("retrying", extra={"fields": {"error": why}})
-        dirty = [place for place, task in self._tasks.items() if task.dirty]
+        dirty = self._dirty()
         if dirty and self._transaction:
             self.stats.aborts += 1
             self._transaction.abort()

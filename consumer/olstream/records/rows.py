@@ -52,6 +52,10 @@ class Rows:
     def __len__(self) -> int:
         return len(self.y)
 
+    def used_keys(self) -> list[str]:
+        """The distinct keys that have a row."""
+        return list({self.keys[index] for index in set(self.key_index.tolist())})
+
     def take(self, which: NDArray[np.bool_] | Ints | slice) -> "Rows":
         """Some of the rows, without the rejects and the skip counts."""
         columns = (self.key_index, self.x, self.y, self.weight, self.time, self.source)
