@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from olstream.client import InvalidObservation, ObservationProducer
@@ -41,3 +42,18 @@ def test_a_corrected_job_file_has_the_rows_that_produce_reported(rig, tmp_path):
     job.run()
     expected = {"Intercept": 1.5, "g[T.b]": 1, "g[T.c]": 6.5}
     assert job.records()[-1]["beta"] == pytest.approx(expected)
+
+
+def test_rows_reach_a_job_with_lags(rig, tmp_path):
+    x, y = [1, 4, 2, 8, 5, 7], [3, 1, 4, 1, 5, 9]
+    lines = [f"k,{a},{b}" for a, b in zip(x[:-1], y[:-1], strict=True)]
+    (data := tmp_path / "rows.csv").write_text("\n".join(["sku,x,y", *lines]))
+    job = rig("diff(y) ~ lag(x)", partitions=1, input={"key": "sku"})
+    olstream("produce", job.path, data)
+    with ObservationProducer(job.job) as producer:
+        with pytest.raises(InvalidObservation, match="y is missing"):
+            producer.send({"sku": "k", "x": 1})
+        producer.send({"sku": "k", "x": x[-1], "y": y[-1]})
+    job.run()
+    slope, intercept = np.polyfit(x[:-1], np.diff(y), 1)
+    assert job.records()[-1]["beta"] == pytest.approx({"Intercept": intercept, "lag(x)": slope})

@@ -63,9 +63,10 @@ class ObservationProducer:
         self._partitions = cluster.describe(self._topic).partitions
         self.partitioner = _partitioner(cluster, self._partitions)
         self._address = lru_cache(2**16)(self._find_address)
-        self._one, self._keyed = OneObservation(Fields(self.job)), bool(self.job.input.key)
         self._evaluator, self._json = Evaluator(self.job), JsonWriter(self.job)
-        self._arrow = self.job.input.format == "arrow"
+        self._keyed, self._arrow = bool(self.job.input.key), self.job.input.blocks
+        batch_only = self._arrow or self.job.formula.past  # one row alone has no lags to evaluate
+        self._one = None if batch_only else OneObservation(Fields(self.job))
         failures: list[tuple[KafkaError, Message]] = []
         self._failures, self._pid = failures, os.getpid()
         reports = {
@@ -77,7 +78,7 @@ class ObservationProducer:
     def send(self, row: Mapping[str, Any], key: Key | None = None) -> None:
         """`key` is needed unless the job takes its key from a field."""
         has_key = key is None if self._keyed else type(key) in (str, int)
-        own = self._one.key(row) if has_key and not self._arrow else None
+        own = self._one.key(row) if has_key and self._one else None
         if own is None:
             self.send_many([row], key)
         else:
