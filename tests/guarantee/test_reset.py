@@ -1,5 +1,6 @@
 """`olstream reset`, and everything that must start the key afresh at the same row."""
 
+import json
 from contextlib import closing
 
 import numpy as np
@@ -68,3 +69,15 @@ def test_a_reset_waits_for_a_worker_and_follows_the_rows_already_sent(brokers, t
         olstream("replay", rig.path, "--rebuild")
         assert latest(rig).keys() == {"k0", "k1", "k3"}
         olstream("verify", rig.path, "--all")
+
+
+def test_a_job_whose_id_comes_from_its_change_feed_is_reset_too(brokers, tmp_path):
+    frame = observations(60).assign(__deleted="false")
+    events = [(json.dumps({"id": i}), row) for i, row in enumerate(frame.to_dict("records"))]
+    with closing(Rig(brokers, tmp_path, partitions=1, input={"key": "k"})) as rig:
+        rig.produce(events[:30])
+        rig.run()
+        olstream("reset", rig.path, "k1")
+        rig.produce(events[30:])
+        rig.run()
+        assert_fit_of(latest(rig)["k1"], frame[30:].query("k == 'k1'"))

@@ -7,6 +7,7 @@ from olstream.client.topic import latest_value
 from olstream.errors import OlstreamError
 from olstream.inputs.values import show
 from olstream.kafka.cluster import Cluster
+from olstream.kafka.feeds import settle_id
 from olstream.kafka.ownership import Ownership
 from olstream.kafka.resets import Reset, read_resets
 from olstream.worker.start import routed_markers
@@ -14,6 +15,7 @@ from olstream.worker.start import routed_markers
 
 def request_reset(cluster: Cluster, key: str) -> Reset:
     """It is to follow every row that the model's topic holds now."""
+    settle_id(cluster)
     job = cluster.job
     if not routed_markers(cluster):
         raise OlstreamError(f"{job.name} has never run")
