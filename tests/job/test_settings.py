@@ -58,3 +58,9 @@ def test_the_spec_follows_meaning_and_not_spelling():
     assert {job.spec for job in same} == {spec}
     assert len({job.spec for job in different} - {spec}) == len(different)
     assert make_job(model={"half_life": 20}).spec == make_job(model={"half_life": 20.0}).spec
+
+
+def test_a_misspelt_key_of_a_prior_gets_a_hint_as_any_other_does():
+    model = {"formula": "y ~ x", "prior": {"sigma": 1, "terms": {"x": {"meen": 0, "sd": 1}}}}
+    with pytest.raises(OlstreamError, match="unknown key 'meen'; did you mean 'mean'"):
+        parse_job({"name": "n", "input": {"topic": "t"}, "model": model})

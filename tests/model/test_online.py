@@ -158,7 +158,7 @@ def test_bad_options_are_refused(features, options):
 
 
 def test_the_example_in_its_docstring():
-    assert tuple(doctest.testmod(online)) == (0, 3)
+    assert tuple(doctest.testmod(online.model)) == (0, 3)
 
 
 def test_importing_the_package_loads_no_numba():

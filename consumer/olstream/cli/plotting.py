@@ -7,13 +7,12 @@ from typing import Annotated, Any, NotRequired
 
 import numpy as np
 from pydantic import Field
-from scipy.special import stdtrit
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from olstream.arrays import Floats
 from olstream.errors import OlstreamError
 from olstream.formula.clock import EARLIEST, LATEST
-from olstream.job.inference import interval_df
+from olstream.record.intervals import interval_df, quantile
 from olstream.text import plain
 
 Record = dict[str, Any]
@@ -151,7 +150,7 @@ def _draw_term(panel: Any, found: dict[str, Paths], term: str, level: float, by_
         colour, points = f"C{index}", history.points
         x, beta = _abscissae(points, by_time), _column(points, "beta", term)
         df = np.array(list(map(interval_df, points)), float)
-        reach = stdtrit(df, (1 + level) / 2) * _column(points, "stderr", term)
+        reach = quantile(df, level) * _column(points, "stderr", term)
         panel.plot(x, beta, color=colour, linewidth=1.2, marker="." if len(x) < 30 else "")
         panel.fill_between(x, beta - reach, beta + reach, color=colour, alpha=0.18, linewidth=0)
         if alarms := [each for each in history.alarms if each.get("drift_term") in (term, None)]:

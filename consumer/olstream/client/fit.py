@@ -11,13 +11,13 @@ from olstream.arrays import Floats
 from olstream.client.causes import contrast_notes
 from olstream.client.errors import InvalidObservation, NotIdentified
 from olstream.client.overall import FTest, adjusted_r2, f_test
-from olstream.client.predict import Estimate, Predictions, Predictor, quantile
+from olstream.client.predict import Estimate, Predictions, Predictor
 from olstream.client.summary import summary
 from olstream.job import Job
-from olstream.job.inference import interval_df
 from olstream.record import anytime as sequences
 from olstream.record.estimates import estimates
 from olstream.record.fields import ByTerm, Record
+from olstream.record.intervals import interval_df, quantile
 
 if TYPE_CHECKING:
     import pyarrow
@@ -89,7 +89,7 @@ class Fit(Record):
         """With `anytime`, all of a key's intervals hold at once. The first ones are infinite."""
         if anytime:
             return {t: each and (each.low, each.high) for t, each in self.anytime(level).items()}
-        t = quantile(self.interval_df, level)
+        t = float(quantile(self.interval_df, level))
         return {
             term: None
             if beta is None or (stderr := self.stderr[term]) is None

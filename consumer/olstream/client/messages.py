@@ -133,15 +133,12 @@ def _sliceable(kind: Any, decoded: bool) -> Any:
 
 
 def _streams(table: Any) -> Iterator[bytes]:
-    import pyarrow as pa
+    from olstream.inputs.formats.ipc import write_block
 
     pieces = max(-(-table.nbytes // _BLOCK_BYTES), -(-len(table) // _BLOCK_ROWS))
     if pieces > 1 and len(table) > 1:
         step = -(-len(table) // pieces)
         for start in range(0, len(table), step):
             yield from _streams(table.slice(start, step))
-        return
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    yield sink.getvalue().to_pybytes()
+    else:
+        yield write_block(table)

@@ -22,7 +22,7 @@ from olstream.inputs.frames import Frames
 from olstream.inputs.single import OneRow
 from olstream.inputs.table import Table
 from olstream.job import Job
-from olstream.job.inference import interval_df
+from olstream.record.intervals import interval_df, quantile
 
 # How closely a row must obey an alias, as a share of the sizes of what the alias adds up.
 TOLERANCE = 1e-11
@@ -95,14 +95,6 @@ class Estimate:
         if self.null:
             covariance[self.null] = covariance[:, self.null] = 0.0
         return covariance
-
-
-def quantile(df: float, level: float) -> float:
-    from scipy.special import stdtrit
-
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level}")
-    return -float(stdtrit(df, (1 - level) / 2))  # 1 + level could round to 2
 
 
 class Predictor:

@@ -14,15 +14,16 @@ from olstream.errors import OlstreamError
 from olstream.inputs.files.read import sample_file
 from olstream.inputs.formats import connect
 from olstream.inputs.formats.framing import Frame, header_frame
-from olstream.inputs.formats.ipc import open_block
+from olstream.inputs.formats.ipc import is_block, open_block
 from olstream.inputs.formats.json import parse_json
 from olstream.inputs.keys import whole_key_format
 from olstream.inputs.values import Refusal
 from olstream.job import Job, parse_job
-from olstream.kafka.batch import headers_of
 from olstream.kafka.cluster import Cluster
-from olstream.kafka.feeds import is_change_event, is_compacted
+from olstream.kafka.feeds import is_change_event
+from olstream.kafka.quirks import headers_of
 from olstream.kafka.sample import sample_topic
+from olstream.kafka.topics import is_compacted
 
 _FRAMED = "framed"  # in one of the registry's formats, with no registry to say which
 
@@ -67,7 +68,7 @@ def from_topic(
     settings = {"name": "init", "input": {"topic": topic}, "model": {"formula": "y ~ 1"}}
     cluster = Cluster(parse_job({**settings, **clients}))
     opener, opened = _Opener(cluster.job, most), list[_Opened]()
-    changing, keys_framed = is_compacted(cluster), False
+    changing, keys_framed = is_compacted(cluster, topic), False
     for _, batch in sample_topic(cluster, cluster.bounds(topic), most):
         changing |= is_change_event(cluster.job, batch[0])
         keys_framed |= header_frame(headers_of(batch[0]), "key") is not None
@@ -125,7 +126,7 @@ class _Opener:
                     yield _unwrapped(message.key(), *self._open(value, header))
 
     def _open(self, value: bytes, header: Frame | None) -> tuple[str, str, list[Any], Hints]:
-        if value.startswith((b"\xff\xff\xff\xff", b"ARROW1")):
+        if is_block(value):
             rows = open_block(value).slice(0, self._block_rows).to_pylist()
             self._block_rows = max(self._block_rows - len(rows) // 2, 10)
             return "arrow", "none", rows, lambda path: None

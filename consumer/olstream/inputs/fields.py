@@ -11,7 +11,6 @@ from olstream.job import InputField, Job
 Readings = dict[Column, Reading]
 
 _STEP = r"([^.\[\]]+)|\[([0-9]{1,9})\]|\[\"([^\"]*)\"\]|\['([^']*)'\]"
-_UNDECLARED = InputField()
 
 
 class Fields:
@@ -35,16 +34,14 @@ class Fields:
         self.columns = list(dict.fromkeys(self.fit_columns + self.key + self.filter_columns))
 
     def declared(self, name: str) -> InputField:
-        return self.job.input.fields.get(name, _UNDECLARED)
+        return self.job.input.field(name)
 
     def path(self, name: str) -> Path:
-        text = self.declared(name).path or name
+        text = self.job.input.path(name)
         if re.sub(_STEP, "", text).strip("."):
             return (text,)
         steps = re.findall(_STEP, text)
-        return tuple(
-            int(at) if at else "".join(names) for a, at, *b in steps for names in [[a, *b]]
-        )
+        return tuple(int(at) if at else "".join([bare, *quoted]) for bare, at, *quoted in steps)
 
     def readings(self, columns: Iterable[Column], *, by_name: bool = False) -> Readings:
         """`by_name` also finds a field under its own name, as in a file or a data frame."""
@@ -52,7 +49,7 @@ class Fields:
 
     def _reading(self, column: Column, by_name: bool) -> Reading:
         field, path = self.declared(column.name), self.path(column.name)
-        spelled = field.path or column.name
+        spelled = self.job.input.path(column.name)
         paths: list[Path] = [path] if path and isinstance(path[0], str) else []
         paths += [(spelled,), (column.name,)] if by_name else [(spelled,)]  # a name may hold dots
         if column.element is not None:

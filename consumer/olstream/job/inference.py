@@ -1,12 +1,12 @@
 """The settings `model.errors` and `model.prior`."""
 
 import difflib
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError, WrapValidator
+from pydantic import Field, StrictInt, ValidationError, WrapValidator
 
 from olstream import limits
+from olstream.job.section import Section
 
 if TYPE_CHECKING:
     from olstream.job.settings import Job
@@ -15,16 +15,12 @@ Kind = Literal["classical", "HC1", "cluster", "HAC"]
 Positive = Annotated[float, Field(gt=0, le=limits.MAGNITUDE, strict=True)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-
-class Clustered(_Table):
+class Clustered(Section):
     cluster: Annotated[str, Field(min_length=1)]
     """The field whose equal values mark rows that are not independent, such as a user's."""
 
 
-class NeweyWest(_Table):
+class NeweyWest(Section):
     hac: Annotated[StrictInt, Field(ge=1, le=limits.HAC_LAGS)]
     """How many of the key's rows apart the noise may be correlated."""
 
@@ -43,12 +39,12 @@ def _one_message(value: Any, validate: Any) -> Any:
 Errors = Annotated[Literal["classical", "HC1"] | Clustered | NeweyWest, WrapValidator(_one_message)]
 
 
-class Normal(_Table):
+class Normal(Section):
     mean: Annotated[float, Field(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE, strict=True)]
     sd: Positive
 
 
-class Prior(_Table):
+class Prior(Section):
     sigma: Positive
     """The noise that is expected in a row of weight 1."""
     terms: Annotated[dict[str, Normal], Field(min_length=1)]
@@ -71,12 +67,6 @@ class Prior(_Table):
 def kind_of(errors: Errors) -> Kind:
     """The name that a record gives them."""
     return errors if isinstance(errors, str) else "HAC" if hasattr(errors, "hac") else "cluster"
-
-
-def interval_df(record: Mapping[str, Any]) -> float:
-    """The degrees of freedom of a record's intervals and tests."""
-    clusters = record.get("clusters")
-    return float(record["df"] if clusters is None or not record["df"] else max(clusters - 1, 0))
 
 
 def check_inference(job: "Job") -> None:

@@ -7,12 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import (
-    ValidationError,
-)
-from pydantic_core import ErrorDetails
+from pydantic import ValidationError
 
 from olstream.errors import OlstreamError
+from olstream.job.section import in_words
 from olstream.job.settings import Job
 
 
@@ -29,14 +27,7 @@ def parse_job(data: Mapping[str, Any]) -> Job:
     try:
         return Job.model_validate(_expand(data))
     except ValidationError as error:
-        raise OlstreamError("; ".join(map(_in_words, error.errors()))) from None
-
-
-def _in_words(fault: ErrorDetails) -> str:
-    text = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] == "string_pattern_mismatch":
-        text = "use only letters, digits, dots, dashes and underscores"
-    return f"{'.'.join(map(str, fault['loc']))}: {text}".removeprefix(": ")
+        raise OlstreamError(in_words(error)) from None
 
 
 def _expand(value: Any) -> Any:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from olstream.job.ids import require_sound_ids
-
 if TYPE_CHECKING:
     from olstream.job.settings import Job
 
@@ -56,7 +54,6 @@ REFUSED: dict[tuple[str, str], str] = {
 
 
 def refuse_pairs(job: "Job") -> None:
-    require_sound_ids(job.input)
     for (first, second), reason in REFUSED.items():
         if OPTIONS[first](job) and OPTIONS[second](job):
             raise ValueError(f"set {first} or {second}, not both: {reason}")

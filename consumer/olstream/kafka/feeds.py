@@ -5,18 +5,20 @@ from contextlib import closing, suppress
 from typing import Any
 
 from confluent_kafka import Message
+from pydantic import ValidationError
 
 from olstream.errors import Stop
 from olstream.inputs.formats.connect import is_envelope
 from olstream.inputs.formats.framing import Part, header_frame
 from olstream.inputs.formats.json import parse_json
 from olstream.inputs.values import Refusal
-from olstream.job import InputField, Job
+from olstream.job import Job
+from olstream.job.section import in_words
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.markers import last_markers
 from olstream.kafka.quirks import headers_of
 from olstream.kafka.scan import scan
-from olstream.kafka.topics import readable_settings
+from olstream.kafka.topics import is_compacted
 
 _LOOK = 8  # offsets at the end of a partition, of which some may be commits or tombstones
 _OR_ADD = "or to [] to only add rows"
@@ -36,7 +38,7 @@ def settle_id(cluster: Cluster) -> bool:
         return True
     if (message := _last_message(cluster)) is not None:
         cluster.job = _job_for(job, message, cluster.describe(source.topic).partitions)
-    if source.id is None and not cluster.job.input.ids and is_compacted(cluster):
+    if source.id is None and not cluster.job.input.ids and is_compacted(cluster, source.topic):
         raise Stop(
             "id-unknown",
             f"{source.topic} is compacted, so a later message for a key replaces the earlier",
@@ -84,20 +86,16 @@ def is_change_event(job: Job, message: Message) -> bool:
 def _by_message_key(job: Job) -> Job:
     try:
         return job.by_message_key()
-    except ValueError as error:
-        why = error.errors()[0]["msg"].removeprefix("Value error, ")  # type: ignore[attr-defined]
+    except ValidationError as error:
         cause = f"{job.input.topic} is a change feed, whose rows are named by their message keys"
         cure = "Change the job file to allow that, or set id = [] to only add rows"
-        raise Stop("id-unknown", f"{cause}, but {why}", cure) from None
+        raise Stop("id-unknown", f"{cause}, but {in_words(error)}", cure) from None
 
 
 def _by_key_fields(job: Job, message: Message) -> Job:
     """A delete or a tombstone may hold nothing but the message key, so that must be the id."""
     source = job.input
-    ids, keys = (
-        {source.fields.get(name, InputField()).path or name for name in names}
-        for names in (source.id_fields, source.key_fields)
-    )
+    ids, keys = set(map(source.path, source.id_fields)), set(map(source.path, source.key_fields))
     if ids <= _members(job, message, "key") <= ids | keys:
         return _by_message_key(job)
     raise Stop(
@@ -136,9 +134,3 @@ def _last_message(cluster: Cluster) -> Message | None:
 def _telling(messages: Iterable[Message]) -> Message | None:
     """The first that is not a tombstone. A TRUNCATE has no key, whatever its table has."""
     return next((m for m in messages if m.value() and b'"op":"t"' not in (m.value() or b"")), None)
-
-
-def is_compacted(cluster: Cluster) -> bool:
-    return "compact" in readable_settings(cluster, cluster.job.input.topic).get(
-        "cleanup.policy", ""
-    )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from olstream.errors import REBUILD, RENAME, Stop
 from olstream.inputs.rows import Reject
 from olstream.job import Job
-from olstream.job.keying import keying
+from olstream.job.fingerprints import keying
 from olstream.kafka.cluster import TopicInfo
 from olstream.state.marker import Marker
 

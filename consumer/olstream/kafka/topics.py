@@ -196,6 +196,11 @@ def readable_settings(cluster: Cluster, topic: str) -> Settings:
         return {}
 
 
+def is_compacted(cluster: Cluster, topic: str) -> bool:
+    """False where reading its settings is forbidden."""
+    return "compact" in readable_settings(cluster, topic).get("cleanup.policy", "")
+
+
 def _message_bytes(settings: Settings) -> int:
     return int(settings.get(_LARGEST, _DEFAULT_MESSAGE_BYTES))
 

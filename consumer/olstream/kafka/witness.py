@@ -13,7 +13,7 @@ from olstream.kafka import stops
 from olstream.kafka.batch import offset_of
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.scan import scan
-from olstream.kafka.topics import readable_settings
+from olstream.kafka.topics import is_compacted
 from olstream.state.marker import Marker
 
 
@@ -37,7 +37,7 @@ def check_witnesses(
         spots = {n: range(offset, offset + 1) for n, (offset, _) in wanted.items()}
         found = {n: witness_of(batch[0]) for n, batch in scan(cluster, topic, spots, consumer)}
         if found != wanted:
-            compacted = "compact" in readable_settings(cluster, topic).get("cleanup.policy", "")
+            compacted = is_compacted(cluster, topic)
             starts = cluster.bounds(topic)
             gone = {n for n in wanted if compacted or wanted[n][0] < starts[n].start} - set(found)
             if any(found.get(n) != wanted[n] for n in set(wanted) - gone):

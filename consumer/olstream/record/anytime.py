@@ -15,7 +15,7 @@ import numpy as np
 
 from olstream.errors import OlstreamError
 from olstream.job import Job
-from olstream.job.inference import interval_df
+from olstream.record.intervals import interval_df, require_level
 
 EFFECT = 50**-0.5  # 1/√φ: the coefficient, in sigmas, that is found soonest
 
@@ -31,8 +31,7 @@ def by_term(
 ) -> dict[str, Anytime | None]:
     """None for a term with no standard error, or one of zero."""
     require_valid(job)
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level}")
+    require_level(level)
     if record["spec"] != job.spec:
         raise OlstreamError("this fit is of another spec than the job file's, so it may forget")
     terms, sigma, df = list(record["beta"]), record["sigma"] or np.nan, interval_df(record)

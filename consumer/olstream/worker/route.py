@@ -9,7 +9,7 @@ from confluent_kafka import Message
 from olstream.arrays import NO_TIME
 from olstream.inputs.follow import homes_for
 from olstream.job import Job
-from olstream.job.keying import keying
+from olstream.job.fingerprints import keying
 from olstream.kafka.batch import offset_of
 from olstream.kafka.forward import Forwarder
 from olstream.kafka.headers import PACK

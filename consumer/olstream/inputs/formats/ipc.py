@@ -96,9 +96,13 @@ def _viewed_bytes(array: Array) -> int:
     return 0 if inner is None else _viewed_bytes(inner)
 
 
+def is_block(value: bytes) -> bool:
+    return value.startswith((b"\xff\xff\xff\xff", _FILE_MAGIC))
+
+
 def open_block(value: bytes | None, terms: int = 0) -> pa.Table:
     value = check_size(value)
-    if not value.startswith((b"\xff\xff\xff\xff", _FILE_MAGIC)):
+    if not is_block(value):
         raise Refusal("format", f"{show(value)} is not an Arrow IPC stream; check input.format")
     try:
         _measure(value, terms)
