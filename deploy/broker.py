@@ -112,7 +112,48 @@ def free_port(port: int = 0) -> int:
         return int(listener.getsockname()[1])
 
 
-class Broker:
+class Server:
+    """A process with a log. As a context manager it is started, and at the end closed."""
+
+    log: Path  # of the latest start
+    process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def spawn(self, command: Sequence[str | Path], folder: Path | None = None) -> None:
+        with self.log.open("wb") as log:
+            self.process = subprocess.Popen(
+                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def stop(self) -> None:
+        """Shut down cleanly."""
+        if self.process:
+            self.process.terminate()
+            self.process.wait(START_SECONDS)
+
+    def kill(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def close(self) -> None:
+        self.kill()
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Broker(Server):
     """One Kafka node. Its port and data outlive `stop` and `kill`, and end with `close`."""
 
     def __init__(
@@ -127,7 +168,6 @@ class Broker:
             self.bootstrap = f"127.0.0.1:{free_port(port)}"
         except OSError as error:
             raise BrokerError(f"cannot listen on port {port}: {os.strerror(error.errno)}") from None
-        self.process: subprocess.Popen[bytes] | None = None
         self.cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         self.version = version
         self.plugins: list[Path] = []  # folders of classes that its settings name
@@ -167,13 +207,7 @@ class Broker:
             version=self.version,
             plugins=self.plugins,
         )
-        with self.log.open("wb") as log:
-            self.process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        self.spawn(command)
 
     def _format(self, properties: Path) -> None:
         if "controller" in self.settings["process.roles"]:
@@ -214,31 +248,9 @@ class Broker:
         self.kill()
         shutil.rmtree(self.settings["log.dirs"])
 
-    def stop(self) -> None:
-        """Shut down cleanly."""
-        if self.process:
-            self.process.terminate()
-            self.process.wait(START_SECONDS)
-
-    def kill(self) -> None:
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-
     def close(self) -> None:
         self.kill()
         self._scratch.cleanup()
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class Replicated:

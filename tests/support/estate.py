@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from deploy.broker import QUICK_START, free_port
+from deploy.broker import QUICK_START, Server, free_port
 from tests.support.data import unavailable
 from tests.support.jobs import wait_for
 
@@ -175,15 +175,16 @@ class Postgres:
         run(command, user=self._owner, cwd=self._scratch.name)
 
 
-class Apicurio:
+class Apicurio(Server):
     """A registry in memory. `url` is its Confluent-style API, and `native` its own."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._port = folder, free_port()
         self.url = f"http://127.0.0.1:{self._port}/apis/ccompat/v6"
         self.native = f"http://127.0.0.1:{self._port}/apis/registry/v2"
+        self.log = folder / "apicurio.log"
 
-    def __enter__(self):
+    def start(self) -> None:
         if not (shutil.which("java") and shutil.which("mvn")):
             unavailable("this test needs Java 17 and Maven")
         # Its POM's dependencies do not all resolve, but its bundle has them.
@@ -192,25 +193,15 @@ class Apicurio:
         with tarfile.open(next(self._folder.glob("*.tar.gz"))) as archive:
             archive.extractall(self._folder, filter="data")
         place = ["-Dquarkus.http.host=127.0.0.1", f"-Dquarkus.http.port={self._port}"]
-        jar, log = next(self._folder.glob("*-runner.jar")), self._folder / "apicurio.log"
-        with log.open("wb") as out:
-            java = ["java", "-Xmx350m", *QUICK_START, *place, "-jar", jar]
-            self.process = subprocess.Popen(java, cwd=self._folder, stdout=out, stderr=out)
+        jar = next(self._folder.glob("*-runner.jar"))
+        self.spawn(["java", "-Xmx350m", *QUICK_START, *place, "-jar", jar], self._folder)
 
         def listening():
-            assert self.process.poll() is None, f"Apicurio exited:\n{log.read_text()[-4000:]}"
-            return "Listening on" in log.read_text()
+            log = self.log.read_text()
+            assert self.process.poll() is None, f"Apicurio exited:\n{log[-4000:]}"
+            return "Listening on" in log
 
-        try:
-            wait_for(listening, START_SECONDS)
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self.process.kill()
-        self.process.wait()
+        wait_for(listening, START_SECONDS)
 
 
 def debezium(postgres: Postgres, prefix: str, **settings: str) -> dict[str, str]:
@@ -233,8 +224,8 @@ def debezium(postgres: Postgres, prefix: str, **settings: str) -> dict[str, str]
     } | settings
 
 
-class Connect:
-    """A standalone worker. Its offsets outlive `stop` and `kill`, so it can start again.
+class Connect(Server):
+    """A standalone worker. Its offsets outlive `stop`, which saves them, and `kill`.
 
     `settings` add to the worker's, whose converters are JSON with schemas.
     """
@@ -250,8 +241,7 @@ class Connect:
         self.connectors = list(connectors)
         self.folder = folder / f"connect-{uuid.uuid4().hex[:6]}"
         self.offsets = self.folder / "offsets"
-        self.log = self.folder / "connect.log"  # of the latest start
-        self.process = None
+        self.log = self.folder / "connect.log"
         (self.folder / "plugins").mkdir(parents=True)
         for plugin in plugins:
             (self.folder / "plugins" / plugin.name).symlink_to(plugin.folder())
@@ -274,10 +264,7 @@ class Connect:
             files[-1].write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         java = ["java", "-Xmx500m", *QUICK_START, "-cp", WORKER.folder() / "*"]
         main = "org.apache.kafka.connect.cli.ConnectStandalone"
-        with self.log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [*java, main, *files], stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+        self.spawn([*java, main, *files])
         self.await_log("Created connector", len(self.connectors))
 
     def await_log(self, text: str, count: int = 1) -> None:
@@ -290,24 +277,3 @@ class Connect:
             return log.count(text) >= count
 
         wait_for(seen, START_SECONDS)
-
-    def stop(self) -> None:
-        """Shut down cleanly, which saves the offsets."""
-        self.process.terminate()
-        self.process.wait(START_SECONDS)
-
-    def kill(self) -> None:
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.kill()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
