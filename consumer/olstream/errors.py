@@ -24,5 +24,10 @@ class Stop(OlstreamError):
         self.code, self.cause, self.cure = code, cause, cure
 
 
+def missing_extra(what: str, extra: str) -> OlstreamError:
+    command = f'pip install ".[{extra}]"'
+    return OlstreamError(f"{what} needs an extra: in the olstream checkout, run {command}")
+
+
 REBUILD = "Stop every worker and run `olstream replay JOB --rebuild`"
 RENAME = "Give the job a new name"

@@ -135,3 +135,8 @@ def test_json_dates_get_their_format_and_levels_in_two_cases_their_list(frame, t
     job, records = draft(tmp_path / "rows.csv")
     assert job["input"]["fields"] == {"side": {"levels": ["left", "right"]}}
     assert {record["key"]: record["n"] for record in records} == {"Café Nord": 40, "Sud": 20}
+
+
+def test_an_empty_topic_is_called_empty(rig, brokers):
+    asked = olstream("init", "--topic", rig().topic, "--brokers", brokers, "-o", "-", code=1)
+    assert "is empty" in asked.stderr

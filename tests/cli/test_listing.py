@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -58,9 +59,24 @@ def test_a_terminal_shows_standard_errors_alarms_and_the_formula(tmp_path, termi
     frame.loc[(frame.k == "moved") & (frame.index > 1800), "y"] += 5
     frame.to_csv(data := tmp_path / "rows.csv", index=False)
     job = job_file(tmp_path, input={"key": "k"}, model={"diagnostics": True})
-    lines = {line.split()[0]: line for line in terminal("fit", job, data).splitlines()}
+    lines = {rows.split()[0]: rows for rows in re.split(r"\n(?=\S)", terminal("fit", job, data))}
     assert "drift" in lines["moved"] and "drift" not in lines["steady"]
     batch = smf.ols("y ~ a + b", frame[frame.k == "steady"]).fit()
     assert f"{batch.params.a:.5g} ({batch.bse.a:.2g})" in " ".join(lines["steady"].split())
     shown = terminal("fit", job_file(tmp_path, "log(w) ~ a + b"), data)
     assert "Response:   log(w)\nFormula:    log(w) ~ a + b\n" in shown
+
+
+def test_a_narrow_terminal_still_shows_every_term(tmp_path, terminal):
+    frame = observations(300, ["one", "two"])
+    frame.to_csv(data := tmp_path / "rows.csv", index=False)
+    formula = "y ~ a * b + w + I(w ** 2)"
+    _, _, *lines = terminal(
+        "fit", job_file(tmp_path, formula, input={"key": "k"}), data
+    ).splitlines()
+    assert len(lines) == 12 and max(map(len, lines)) <= 80
+    for own in (lines[:6], lines[6:]):
+        shown = " ".join(" ".join(own).split())
+        batch = smf.ols(formula, frame[frame.k == shown[:3]]).fit()
+        for term, estimate in batch.params.items():
+            assert f" {term} {estimate:.5g} ({batch.bse[term]:.2g})" in shown

@@ -1,7 +1,7 @@
 import pytest
 
 from olstream.errors import OlstreamError
-from olstream.job import load_job, reveal
+from olstream.job import load_job, parse_job, reveal
 from tests.engine.helpers import make_job
 
 MINIMAL = 'name = "j"\n[input]\ntopic = "t"\n[model]\nformula = "y ~ x"\n'

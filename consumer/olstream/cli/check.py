@@ -1,9 +1,10 @@
 import click
+from rich.text import Text
 
 from olstream.audit.check import Report, check
 from olstream.cli import look
 from olstream.job import Job
-from olstream.text import count
+from olstream.text import count, plain
 
 _REASONS = 10
 
@@ -36,8 +37,8 @@ def _print(job: Job, report: Report) -> None:
     topics = [
         [
             topic.name,
-            str(topic.partitions) if topic.exists else f"{topic.partitions}, to be created",
-            " ".join(f"{name}={value}" for name, value in topic.settings.items()),
+            f"{topic.partitions}{'' if topic.exists else ' (new)'}",
+            Text("\n".join(plain(f"{name}={value}") for name, value in topic.settings.items())),
         ]
         for topic in report.topics
     ]

@@ -21,7 +21,7 @@ _KEYS = 4
     epilog=look.example(
         "olstream plot job.toml sku-17 sku-18 -o paths.png",
         "olstream fit job.toml sales.csv --every > history.jsonl",
-        "olstream plot history.jsonl --term 'log(price)' -o plotting.svg",
+        "olstream plot history.jsonl --term 'log(price)' -o paths.svg",
     ),
 )
 @click.argument("source", type=look.FILE)

@@ -10,7 +10,7 @@ from pydantic import Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from olstream.arrays import Floats
-from olstream.errors import OlstreamError
+from olstream.errors import OlstreamError, missing_extra
 from olstream.formula.clock import EARLIEST, LATEST
 from olstream.record.intervals import interval_df, quantile
 from olstream.text import plain
@@ -98,9 +98,7 @@ def new_figure() -> Any:
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise OlstreamError(
-            'plot needs matplotlib: in the olstream checkout, run pip install ".[plot]"'
-        ) from None
+        raise missing_extra("plot", "plot") from None
     return Figure(layout="constrained")
 
 

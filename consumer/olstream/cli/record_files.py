@@ -16,7 +16,8 @@ def read_records(path: Path, shape: type) -> Iterator[dict[str, Any]]:
     validate: Any = TypeAdapter(shape).validator.validate_python
     problem = f"{path} is not a file of coefficient records"
     try:
-        yield from map(validate, _parquet(path) if path.suffix == ".parquet" else _json_lines(path))
+        read = _parquet if path.suffix.lower() == ".parquet" else _json_lines
+        yield from map(validate, read(path))
     except ValidationError as error:
         fault = error.errors()[0]
         raise OlstreamError(": ".join(map(str, [problem, *fault["loc"], fault["msg"]]))) from None

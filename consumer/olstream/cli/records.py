@@ -28,7 +28,7 @@ def print_records(batches: Iterable[list[bytes]]) -> None:
         if layout is None or not set(terms) <= set(layout.terms):
             layout = _Layout(records, terms, look.console().width)
             layout.print_header()
-        look.console().print(Text("\n").join(map(layout.line, records)), soft_wrap=True)
+        look.console().print(Text("\n").join(map(layout.text, records)), soft_wrap=True)
 
 
 def print_fit(job: Job, record: bytes, anytime: bool = False) -> None:
@@ -43,42 +43,54 @@ def print_fit(job: Job, record: bytes, anytime: bool = False) -> None:
 
 
 class _Layout:
-    """Fixed column widths, so that a stream of any length makes one table."""
+    """Fixed column widths, so that a stream of any length makes one table.
+
+    Each term has a column or, where the screen is too narrow for that, a line.
+    """
 
     def __init__(self, records: list[dict[str, Any]], terms: list[str], width: int) -> None:
         self.terms = terms
         self._alarms = "alarms" if any("diagnostics" in record for record in records) else ""
         self._key_width = max(3, min(width // 4, max(cell_len(plain(r["key"])) for r in records)))
-        self._widths: dict[str, int] = {}
-        room = width - len(self._cells("", "", [], "", ""))
+        self._widths = {term: max(_ESTIMATE + _STDERR, cell_len(plain(term))) for term in terms}
+        self._term_width = max(cell_len(plain(term)) for term in ["term", *terms])
+        needed = len(self._cells("", "", [" " * each for each in self._widths.values()], "", ""))
         if self._alarms:
-            room -= max(len(self._alarms), *(len(_alarms(record)) for record in records)) + 2
-        for term in terms:
-            term_width = max(_ESTIMATE + _STDERR, cell_len(plain(term)))
-            room -= term_width + 1
-            if room < 0 and self._widths:
-                break
-            self._widths[term] = term_width
+            needed += max(len(self._alarms), *(len(_alarms(record)) for record in records)) + 2
+        self._stacked = needed > width and len(terms) > 1
 
     def print_header(self) -> None:
-        if hidden := len(self.terms) - len(self._widths):
-            why = f"{hidden} of {len(self.terms)} terms do not fit"
-            look.note(f"{why}; choose with --term, or pipe the output for all", "dim")
         names = [plain(term).rjust(width) for term, width in self._widths.items()]
-        header = f"{self._cells('key', 'n', names, 'sigma', 'r2')}  {self._alarms}".rstrip()
+        cells = self._beside("term", "estimate") if self._stacked else names
+        header = f"{self._cells('key', 'n', cells, 'sigma', 'r2')}  {self._alarms}".rstrip()
         look.say(header, look.HEADING)
         look.say("─" * cell_len(header))
 
-    def line(self, record: dict[str, Any]) -> Text:
-        beta = [_estimate(record, term).rjust(width) for term, width in self._widths.items()]
+    def text(self, record: dict[str, Any]) -> Text:
+        first, *rest = self._lines(record)
         r2 = "null" if record["r2"] is None else f"{record['r2']:.3f}"
-        cells = self._cells(plain(record["key"]), record["n"], beta, number(record["sigma"], 4), r2)
-        alarms = _alarms(record)
-        return Text.assemble(cells, (f"  {alarms}", look.BAD)) if alarms else Text(cells)
+        top = self._cells(plain(record["key"]), record["n"], first, number(record["sigma"], 4), r2)
+        alarms = [(f"  {raised}", look.BAD)] if (raised := _alarms(record)) else []
+        below = ("\n" + self._cells("", "", cells, "", "").rstrip() for cells in rest)
+        return Text.assemble(top, *alarms, "".join(below))
+
+    def _lines(self, record: dict[str, Any]) -> list[list[str]]:
+        """The cells of the terms, for each line of the record."""
+        if self._stacked:
+            return [self._beside(plain(t), _estimate(record, t)) for t in record["beta"]] or [[]]
+        return [[_estimate(record, term).rjust(width) for term, width in self._widths.items()]]
+
+    def _beside(self, term: str, estimate: str) -> list[str]:
+        return [" " + _padded(term, self._term_width), estimate.rjust(_ESTIMATE + _STDERR)]
 
     def _cells(self, key: str, n: object, beta: list[str], sigma: str, r2: str) -> str:
-        key += " " * (self._key_width - cell_len(key))
-        return " ".join([key, f"{n:>8}", *beta, f"{sigma:>9}", f"{r2:>6}"])
+        return " ".join(
+            [_padded(key, self._key_width), f"{n:>8}", *beta, f"{sigma:>9}", f"{r2:>6}"]
+        )
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - cell_len(text))
 
 
 def _estimate(record: dict[str, Any], term: str) -> str:

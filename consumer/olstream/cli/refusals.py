@@ -38,7 +38,7 @@ class FileTally:
 
     def finish(self, outcome: str, fate: str = "refused") -> None:
         self.require_some()
-        parts = [outcome, *(f"{amount:,} {why}" for why, amount in self.skipped.items())]
+        parts = [outcome, *(f"{amount:,} skipped ({why})" for why, amount in self.skipped.items())]
         if self.refused:
             unlisted = look.attended() and self.refused > _ON_TERMINAL
             parts.append(f"{self.refused:,} {fate}" + " (redirect stderr to list all)" * unlisted)

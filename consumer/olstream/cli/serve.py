@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from olstream.cli import look
-from olstream.errors import OlstreamError
+from olstream.errors import missing_extra
 from olstream.job import load_job
 from olstream.observe.logs import configure_logging
 
@@ -30,8 +30,8 @@ def command(path: Path, port: int, host: str, no_token: bool) -> None:
     try:
         from olstream.serve.guard import is_loopback
         from olstream.serve.server import serve
-    except ModuleNotFoundError as error:
-        raise OlstreamError(f"serve needs {error.name}: pip install 'olstream[serve]'") from None
+    except ModuleNotFoundError:
+        raise missing_extra("serve", "serve") from None
     if token and no_token:
         raise click.UsageError("OLSTREAM_TOKEN is set, so leave out --no-token")
     if not (token or no_token or is_loopback(host)):

@@ -17,6 +17,7 @@ from olstream.kafka.clients import failure
 from olstream.kafka.cluster import Cluster, MissingTopic
 from olstream.kafka.scan import scan
 from olstream.partitioners import partitions_of
+from olstream.record.fields import VERSION
 from olstream.record.reader import record_reader
 
 _BATCH = 4000
@@ -39,12 +40,12 @@ def strict_reader(job: Job) -> Callable[[bytes], dict[str, Any]]:
     def strict(value: bytes) -> dict[str, Any]:
         try:
             record = read(value)
-            if record["version"] == 1 and isinstance(record["beta"], dict):
+            if record["version"] == VERSION and isinstance(record["beta"], dict):
                 return record
         except (ValueError, TypeError, KeyError):
             pass
         raise OlstreamError(
-            f"{job.output_topic} holds {show(value)}, which is not a version 1 record "
+            f"{job.output_topic} holds {show(value)}, which is not a version {VERSION} record "
             f'in output.format = "{job.output.format}"'
         )
 

@@ -68,8 +68,10 @@ def from_topic(
     settings = {"name": "init", "input": {"topic": topic}, "model": {"formula": "y ~ 1"}}
     cluster = Cluster(parse_job({**settings, **clients}))
     opener, opened = _Opener(cluster.job, most), list[_Opened]()
+    if not any((bounds := cluster.bounds(topic)).values()):
+        raise OlstreamError(f"{topic} is empty, so there is nothing to draft a job from yet")
     changing, keys_framed = is_compacted(cluster, topic), False
-    for _, batch in sample_topic(cluster, cluster.bounds(topic), most):
+    for _, batch in sample_topic(cluster, bounds, most):
         changing |= is_change_event(cluster.job, batch[0])
         keys_framed |= header_frame(headers_of(batch[0]), "key") is not None
         opened += opener.open_each(batch)

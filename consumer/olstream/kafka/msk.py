@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from olstream.errors import OlstreamError, Unavailable
+from olstream.errors import OlstreamError, Unavailable, missing_extra
 
 _MECHANISM = "AWS_MSK_IAM"
 _SPELLINGS = ("sasl.mechanism", "sasl.mechanisms")
@@ -52,9 +52,7 @@ class _Tokens:
         try:
             from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
         except ImportError:
-            raise OlstreamError(
-                f'{_MECHANISM} needs an extra: in the olstream checkout, run pip install ".[msk]"'
-            ) from None
+            raise missing_extra(_MECHANISM, "msk") from None
         self._signer, self._region = MSKAuthTokenProvider, region
         self._lock = threading.Lock()
         self._latest: tuple[str, float] | None = None

@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, Protocol
 from uuid import UUID
 
-from olstream.errors import OlstreamError, Unavailable
+from olstream.errors import OlstreamError, Unavailable, missing_extra
 from olstream.inputs.fields import Readings
 from olstream.inputs.formats.connect import Hints
 from olstream.inputs.formats.framed import FramedReader
@@ -25,9 +25,7 @@ from olstream.job import Job, reveal
 try:
     from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, SchemaRegistryError
 except ImportError:
-    raise OlstreamError(
-        'Schema Registry needs an extra: in the olstream checkout, run pip install ".[registry]"'
-    ) from None
+    raise missing_extra("Schema Registry", "registry") from None
 
 if TYPE_CHECKING:
     from olstream.inputs.formats.apicurio import Apicurio
