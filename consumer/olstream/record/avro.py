@@ -6,9 +6,7 @@ Constants, and values of any other shape, are written by fastavro.
 
 import io
 import json
-from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -18,15 +16,15 @@ from olstream.arrays import Floats, Ints
 from olstream.compiled import cached
 from olstream.job import Job
 from olstream.record.fields import FIELDS, Record, constants, nullable, shape
-from olstream.record.pieces import Bytes, Pieces, written_aliases
-from olstream.record.records import Records, interleaved
+from olstream.record.pieces import BLOCK, Bytes, Pieces, cut, padded, put, written_aliases
+from olstream.record.records import Records
 
 # In a template a number from 0 to 255 is that byte, and these are the holes.
 _TERM, _KEY, _WRITTEN, _LONG, _BOOL, _MAYBE_LONG, _MAYBE_DOUBLE = range(-7, 0)
 _NULL, _SECOND = 0, 2  # the branches of a union, as written
 _WIDEST_HOLE = 11
 # Each entry of a map is a block of its own, so no count is needed beforehand.
-_ALIAS_MARKS = Pieces.of([b"\2\2", b"\0\2", b"", b"\2", b"\2", b"", b"\0\0"])
+_ALIAS_MARKS = Pieces.of([b"\2\2", b"\0\2", b"", b"\2", b"\2", b"", b"\0\0", b"\0"])
 
 _SCALARS = {str: "string", int: "long", float: "double", bool: "boolean"}
 # Every other field defaults to null, so that a registry accepts a schema that gains one.
@@ -69,56 +67,44 @@ class AvroEncoder:
         self._schema_id = Registry(job).register(f"{topic}-value", json.dumps(avro_schema()))
 
     def encode(self, records: Records) -> list[bytes]:
-        terms = records.terms_in(self._job)
-        names = Pieces.of(list(map(_string, terms.names)))
-        if aliases := records.aliases:
-            doubles = np.frombuffer(aliases.entries[:, 1].astype("<f8").tobytes(), np.uint8)
-            starts = np.arange(0, len(doubles), 8)
-            numbers = Pieces(doubles, starts, starts + 8)
-            maps = written_aliases(aliases, terms.starts, _ALIAS_MARKS, names, numbers)
-            unions = [written or bytes([_NULL]) for written in maps]
-            records = replace(records, aliases=None).with_columns(aliases=unions)
+        names = Pieces.of(list(map(_string, records.terms_in(self._job).names)))
         return records.by_width(lambda alike: self._encode(alike, names))
 
     def _encode(self, records: Records, names: Pieces) -> list[bytes]:
         if (layout := records.layout) not in self._templates:
             framing = [0, *self._schema_id.to_bytes(4)]
             self._templates[layout] = np.array(framing + _template(self._job, records), np.int16)
-        template = self._templates[layout]
-        values = interleaved(
-            [
-                records.keys if name == "key" else _written(_type(_KINDS[name], name), column)
-                for name, column in records.columns.items()
-                if isinstance(column, list)
-            ]
-        )
-        text = np.frombuffer(b"".join(values), np.uint8)
-        lengths = np.fromiter(map(len, values), np.int64, len(values))
+        template, firsts = self._templates[layout], records.terms_in(self._job).starts
+
+        def written(name: str) -> Pieces:
+            if name == "aliases" and (aliases := records.aliases):
+                starts = 8 * np.arange(len(aliases.entries))
+                doubles = padded(aliases.entries[:, 1].astype("<f8").tobytes())
+                each = Pieces(doubles, starts, starts + 8)
+                return written_aliases(aliases, firsts, _ALIAS_MARKS, names, each)
+            if name == "key":
+                return Pieces.of(records.keys)
+            return Pieces.of(_written(_type(_KINDS[name], name), records.columns[name]))
+
+        values = Pieces.interleaved(list(map(written, records.irregular)))
         most = len(template) + _WIDEST_HOLE * np.count_nonzero(template < 0)
         most += names.longest * np.count_nonzero(template == _TERM)
-        out = np.empty(len(records) * most + len(text), np.uint8)
+        out = np.empty(len(records) * most + len(values.data) + BLOCK, np.uint8)
         ends = np.zeros(len(records) + 1, np.int64)
-        own = records.width, records.terms_in(self._job).starts, *names
-        _fill(out, ends, template, records.table.ravel(), text, lengths, *own)
-        return _cut(out[: ends[-1]].tobytes(), ends.tolist())
+        _fill(out, ends, template, records.table.ravel(), *values, records.width, firsts, *names)
+        return cut(out, ends)
 
 
-def _cut(data: bytes, ends: list[int]) -> list[bytes]:
-    return list(map(data.__getitem__, starmap(slice, pairwise(ends))))
-
-
-def _written(schema: Any, values: list[Any]) -> list[bytes]:
-    """Bytes are written already. An object that many records share is written once."""
+def _written(schema: Any, values: Any) -> list[bytes]:
+    """An object that many records share is written once."""
     from fastavro import parse_schema, schemaless_writer
 
-    if values and isinstance(values[0], bytes):
-        return values
     out, ends, parsed = io.BytesIO(), [0], parse_schema(schema)
     distinct = dict(zip(map(id, values), values, strict=True))
     for value in distinct.values():
         schemaless_writer(out, parsed, value)
         ends.append(out.tell())
-    written = dict(zip(distinct, _cut(out.getvalue(), ends), strict=True))
+    written = dict(zip(distinct, cut(padded(out.getvalue()), np.array(ends)), strict=True))
     return list(map(written.__getitem__, map(id, values)))
 
 
@@ -153,10 +139,10 @@ def _template(job: Job, records: Records) -> list[int]:
     for name, kind in _KINDS.items():
         if name == "terms" and name in fixed:
             template += [_SECOND, *block(names)]
+        elif name in records.irregular:
+            template.append(_KEY if name == "key" else _WRITTEN)
         elif name not in records.columns:
             template += _written(_type(kind, name), [fixed.get(name)])[0]
-        elif isinstance(records.columns[name], list):
-            template.append(_KEY if name == "key" else _WRITTEN)
         else:
             template += holes(kind)
     return template
@@ -176,11 +162,11 @@ def _put_long(out: Bytes, end: Any, number: int) -> Any:
 @cached
 def _fill(
     out: Bytes, ends: Ints, template: NDArray[np.int16], numbers: Floats,
-    text: Bytes, lengths: Ints,
+    values: Bytes, value_starts: Ints, value_stops: Ints,
     width: int, firsts: Ints, names: Bytes, name_starts: Ints, name_stops: Ints,
 ) -> None:  # fmt: skip
     one = np.uint64(1)  # unsigned indices spare each access the check for a negative one
-    end = letter = value = at = np.uint64(0)
+    end = value = at = np.uint64(0)
     words = numbers.view(np.uint64)
     for record, first in enumerate(firsts):
         term = 0
@@ -190,18 +176,15 @@ def _fill(
                 end += one
                 continue
             if piece == _TERM:
-                for place in range(name_starts[first + term], name_stops[first + term]):
-                    out[end] = names[np.uint64(place)]
-                    end += one
+                start, stop = name_starts[first + term], name_stops[first + term]
+                end = np.uint64(put(out, np.int64(end), names, start, stop))
                 term = term + 1 if term + 1 < width else 0
                 continue
             if piece in (_KEY, _WRITTEN):
+                start, stop = value_starts[value], value_stops[value]
                 if piece == _KEY:
-                    end = _put_long(out, end, lengths[value])
-                for _ in range(lengths[value]):
-                    out[end] = text[letter]
-                    end, letter = end + one, letter + one
-                value += one
+                    end = _put_long(out, end, stop - start)
+                end, value = np.uint64(put(out, np.int64(end), values, start, stop)), value + one
                 continue
             number, word = numbers[at], words[at]
             at += one

@@ -82,10 +82,16 @@ class Records:
         return int(np.shape(self.columns["beta"])[1])
 
     @property
+    def irregular(self) -> tuple[str, ...]:
+        """The fields that are not in `table`, in published order."""
+        names = {name for name, column in self.columns.items() if isinstance(column, list)}
+        names |= {"aliases"} if self.aliases else set()
+        return tuple(filter(names.__contains__, FIELDS))
+
+    @property
     def layout(self) -> object:
         """What an encoder's template depends on."""
-        lists = tuple((name, isinstance(column, list)) for name, column in self.columns.items())
-        return self.generation, self.terms and self.width, lists
+        return self.generation, self.terms and self.width, tuple(self.columns), self.irregular
 
     def where(self, keep: Mask) -> "Records":
         if keep.all():
@@ -147,16 +153,6 @@ class Records:
         if "covariance" in self.columns:
             more["covariance"] = self._matrices()[:, :width, :width].reshape(len(self), width**2)
         return self.with_columns(**more)
-
-
-def interleaved(columns: list[list[Any]]) -> list[Any]:
-    """The columns' values, record by record."""
-    if len(columns) == 1:
-        return columns[0]
-    values: list[Any] = [None] * (len(columns) * len(columns[0]))
-    for place, column in enumerate(columns):
-        values[place :: len(columns)] = column
-    return values
 
 
 def _nulled(numbers: Any) -> Any:
