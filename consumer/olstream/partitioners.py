@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from olstream.arrays import Bytes, Ints
+
 Hashes = NDArray[np.uint32]
-Bytes = NDArray[np.uint8]
 
 
 def _murmur2(keys: Bytes) -> Hashes:
@@ -47,7 +48,7 @@ HASHES: dict[str, Callable[[Bytes], Hashes]] = {
 }
 
 
-def partitions_of(keys: Sequence[bytes], count: int, name: str = "murmur2") -> NDArray[np.int64]:
+def partitions_of(keys: Sequence[bytes], count: int, name: str = "murmur2") -> Ints:
     """The partition, out of `count`, that the named hash gives each key."""
     lengths = np.fromiter(map(len, keys), np.int64, len(keys))
     starts = np.cumsum(lengths) - lengths

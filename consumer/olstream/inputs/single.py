@@ -74,7 +74,7 @@ def _evaluator(expressions: list[Expression], place: Mapping[Column, int]) -> Ev
 class OneRow:
     def __init__(self, formula: Formula, readings: Readings) -> None:
         layout = Layout(readings)
-        self._parse, self._scalars = layout.from_objects, layout.scalars
+        self._parse, self._scalars = layout.validate, layout.scalars
         self.place = place = {column: at for at, column in enumerate(layout.columns)}
         self._texts = [at for column, at in place.items() if column.kind == "text"]
         self._arrays = [at for column, at in place.items() if column.length]

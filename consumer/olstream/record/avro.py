@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from olstream.arrays import Floats, Ints
+from olstream.arrays import Bytes, Floats, Ints
 from olstream.compiled import cached
 from olstream.job import Job
 from olstream.record.fields import FIELDS, Record, constants, nullable, shape
-from olstream.record.pieces import BLOCK, Bytes, Pieces, cut, padded, put, written_aliases
+from olstream.record.pieces import BLOCK, Pieces, cut, padded, put, written_aliases
 from olstream.record.records import Records
 
 # In a template a number from 0 to 255 is that byte, and these are the holes.

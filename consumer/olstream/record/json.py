@@ -10,13 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 import orjson
 
-from olstream.arrays import Floats, Ints
+from olstream.arrays import Bytes, Floats, Ints
 from olstream.compiled import cached
 from olstream.job import Job
 from olstream.record.fields import BY_TERM, FIELDS, Record, constants, shape
 from olstream.record.pieces import (
     BLOCK,
-    Bytes,
     Pieces,
     copy_block,
     cut,

@@ -11,13 +11,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
-from olstream.arrays import Floats, Ints
+from olstream.arrays import Bytes, Floats, Ints
 from olstream.compiled import cached
 from olstream.record.terms import Aliases
-
-Bytes = NDArray[np.uint8]
 
 BLOCK = 32  # bytes, and more than any number takes as text
 

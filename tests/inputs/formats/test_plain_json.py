@@ -52,7 +52,7 @@ def test_both_readers_agree(monkeypatch, nested, size):
     fields = {"v": {"length": 2}} | ({"x": {"path": "in.x"}} if nested else {})
     job = job_for("y ~ x + v", key="k", time="t", fields=fields, rekey=False)
     quick = Decoder(job)
-    monkeypatch.setattr(json_format, "quickened", lambda full, cells: full)
+    monkeypatch.setattr(json_format, "quickened", lambda full, *_: full)
     full, rng, used = Decoder(job), random.Random(size), 0
     for _ in range(2000 // size):
         values = [message(rng, nested) for _ in range(size)]

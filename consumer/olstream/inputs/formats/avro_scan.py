@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from olstream.arrays import Floats, Ints, Mask
+from olstream.arrays import Bytes, Floats, Ints, Mask
 from olstream.formula import Column, Texts
 from olstream.inputs.formats import avro_plan as plan
-from olstream.inputs.formats.avro_steps import Bytes, follow
+from olstream.inputs.formats.avro_steps import follow
 from olstream.inputs.formats.json import Layout
 from olstream.inputs.times import epoch_cells
 from olstream.inputs.values import Path
@@ -44,15 +44,16 @@ class Scanner:
         shunned += [path for path, length in lengths if arrays[path] != length]
         self._plan = plan.Plan(schema, branches, scalars, arrays, shunned)
 
-    def scan(self, bodies: list[bytes]) -> tuple[Mask, dict[Column, Any]]:
-        """Which of the bodies were read, and the cells of those."""
+    def scan(self, bodies: list[bytes], skip: int = 0) -> tuple[Mask, dict[Column, Any]]:
+        """Which of the bodies were read, and the cells of those. Each starts after `skip`."""
         joined, shape = b"".join(bodies), (len(self._plan.slots), len(bodies))
         ends = np.fromiter(map(len, bodies), np.int64, len(bodies)).cumsum()
         found = [np.full(shape, np.nan), np.zeros(shape, np.int64), np.zeros(shape, np.int64)]
         read, texts = np.zeros(len(bodies), np.bool_), np.zeros(len(joined), np.uint8)
         left = np.zeros(len(self._plan.steps), np.int64)
         data = np.frombuffer(joined, np.uint8)
-        if follow(self._plan.steps, left, data, ends, read, texts, *found) and not _is_utf8(texts):
+        accented = follow(self._plan.steps, left, data, ends, skip, read, texts, *found)
+        if accented and not _is_utf8(texts):
             read &= list(map(_is_utf8, np.split(texts, ends[:-1])))
         if not read.all():
             found = [values[:, read] for values in found]

@@ -8,12 +8,9 @@ A step is four numbers: what to do, two arguments, and the slot that gets the va
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from olstream.arrays import Floats, Ints, Mask
+from olstream.arrays import Bytes, Floats, Ints, Mask
 from olstream.compiled import Function, cached
-
-Bytes = NDArray[np.uint8]
 
 DOUBLE, FLOAT = 0, 1
 WHOLE = 2  # a varint, from the first argument to the second
@@ -65,7 +62,7 @@ def _unscaled(data: Bytes, start: int, stop: int) -> float:
 
 @_compiled
 def follow(
-    steps: Ints, left: Ints, data: Bytes, ends: Ints,
+    steps: Ints, left: Ints, data: Bytes, ends: Ints, skip: int,
     read: Mask, texts: Bytes, numbers: Floats, words: Ints, stops: Ints,
 ) -> bool:  # fmt: skip
     """Sets `read` for each body that the steps use up exactly, and looks at no byte beyond it.
@@ -75,7 +72,7 @@ def follow(
     """
     high = 0
     for row in range(len(ends)):
-        at, end = ends[row - 1] if row else 0, ends[row]
+        at, end = skip + (ends[row - 1] if row else 0), ends[row]
         step, allowance = 0, end - at  # items that take no bytes could go on for ever
         while step < len(steps):
             action, slot = steps[step, 0], steps[step, 3]

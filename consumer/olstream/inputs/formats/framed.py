@@ -1,15 +1,14 @@
 """A batch of framed messages as a Table. Those of one schema are read together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from olstream.inputs.fields import Readings
 from olstream.inputs.formats.connect import with_hints
-from olstream.inputs.formats.framing import Frame, by_frame, header_frames, unframe
+from olstream.inputs.formats.framing import Bodies, Frame, by_frame, header_frames, unframe
 from olstream.inputs.formats.json import Layout, Part, check_size, layout_of, without_oversized
 from olstream.inputs.rows import Messages
 from olstream.inputs.table import Table
@@ -30,17 +29,9 @@ class FramedReader:
         groups = by_frame(without_oversized(values), headers)
         codecs = {frame: self._codec(frame) for frame in groups}
         parts: list[Part] = []
-        for frame, (rows, bodies) in groups.items():
-            if isinstance(codec := codecs[frame], Refusal):
-                continue
-            if scanner := self._scanner(codec):
-                read, data = scanner.scan(bodies)
-                parts.append((np.array(rows)[read], data))
-                if read.all():
-                    continue
-                rest = (~read).tolist()
-                rows, bodies = list(compress(rows, rest)), list(compress(bodies, rest))
-            parts.append(self._plain.part(rows, codec.parse(bodies, partial(self._layout, codec))))
+        for frame, bodies in groups.items():
+            if not isinstance(codec := codecs[frame], Refusal):
+                parts += self._parts(codec, bodies)
 
         layouts: dict[tuple[Frame, Any], Layout] = {}
 
@@ -54,6 +45,17 @@ class FramedReader:
             return document, layouts[kind]
 
         return self._plain.table_of_parts(parts, np.arange(len(values)), reopen)
+
+    def _parts(self, codec: "Codec", bodies: Bodies) -> Iterator[Part]:
+        if scanner := self._scanner(codec):
+            read, data = scanner.scan(bodies.data, bodies.skip)
+            yield bodies.rows[read], data
+            if read.all():
+                return
+            bodies = bodies.where(~read)
+        yield self._plain.part(
+            bodies.rows, codec.parse(bodies.each(), partial(self._layout, codec))
+        )
 
     def _codec(self, frame: Frame) -> "Codec | Refusal":
         try:

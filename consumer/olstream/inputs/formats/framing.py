@@ -1,17 +1,20 @@
 """Where a message names its schema: before its bytes, or in Confluent's or Apicurio's headers."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain, groupby
+from itertools import chain, compress
 from operator import itemgetter
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from olstream.arrays import Ints, Mask
 from olstream.inputs.rows import Headers, Messages
 from olstream.inputs.values import Refusal, show
 
 Part = Literal["key", "value"]
 
 _FRAME_BYTES = {0: 5, 1: 17}  # by first byte: it is followed by an id, or by a GUID
-_HEAD, _BODY = itemgetter(slice(_FRAME_BYTES[0])), itemgetter(slice(_FRAME_BYTES[0], None))
 _PROTOBUF_TYPE = {"key": "apicurio.protobuf.type.key", "value": "apicurio.protobuf.type"}
 _ID_HEADERS = {
     part: [(kind, f"apicurio.{part}.{kind}") for kind in ("globalId", "contentId")]
@@ -64,28 +67,38 @@ def unframe(value: bytes, header: Frame | None) -> tuple[Frame, bytes]:
     return whole[:size], whole[size:]
 
 
-def by_frame(
-    values: list[bytes | None], headers: list[Frame | None]
-) -> dict[Frame, tuple[list[int], list[bytes]]]:
-    """The places and the bodies of the values that have each frame."""
-    filled = [value or b"" for value in values]
-    marks = list(map(_HEAD, filled))
-    if any(headers):
-        marks = [b"" if header else mark for mark, header in zip(marks, headers, strict=True)]
-    groups: dict[Frame, tuple[list[int], list[bytes]]] = {}
-    end = 0
-    for mark, run in groupby(marks):
-        start, end = end, end + len(list(run))
-        if len(mark) == _FRAME_BYTES[0] and mark[0] == 0:  # the run shares an id
-            rows, bodies = groups.setdefault(mark, ([], []))
-            rows += range(start, end)
-            bodies += map(_BODY, filled[start:end])
-            continue
-        for i in range(start, end):
-            if values[i] is not None:
-                with suppress(Refusal):
-                    frame, body = unframe(filled[i], headers[i])
-                    rows, bodies = groups.setdefault(frame, ([], []))
-                    rows.append(i)
-                    bodies.append(body)
-    return groups
+class Bodies(NamedTuple):
+    """Those of one frame. Each is what follows the first `skip` bytes of its item of `data`."""
+
+    rows: Ints  # their places in the batch
+    data: list[bytes]
+    skip: int = 0
+
+    def each(self) -> list[bytes]:
+        return list(map(itemgetter(slice(self.skip, None)), self.data))
+
+    def where(self, which: Mask) -> "Bodies":
+        return Bodies(self.rows[which], list(compress(self.data, which.tolist())), self.skip)
+
+
+def by_frame(values: Sequence[bytes | None], headers: list[Frame | None]) -> dict[Frame, Bodies]:
+    filled = list(filter(None, values))
+    if filled and not any(headers):
+        with suppress(Refusal):
+            frame, _ = unframe(min(filled), None)
+            if isinstance(frame, bytes) and max(filled).startswith(frame):  # so all between do
+                whole = len(filled) == len(values)
+                rows = np.arange(len(values)) if whole else np.flatnonzero(list(map(bool, values)))
+                return {frame: Bodies(rows, filled, len(frame))}
+    groups: dict[Frame, dict[int, bytes]] = {}
+    for i, (value, header) in enumerate(zip(values, headers, strict=True)):
+        if value is not None:
+            try:
+                frame, body = unframe(value, header)
+            except Refusal:
+                continue
+            groups.setdefault(frame, {})[i] = body
+    return {
+        frame: Bodies(np.fromiter(group, np.int64, len(group)), list(group.values()))
+        for frame, group in groups.items()
+    }

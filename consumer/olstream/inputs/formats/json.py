@@ -5,7 +5,7 @@ and a bad message becomes None, without an exception, so bad input costs about w
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain, compress, starmap
 from operator import itemgetter
@@ -36,7 +36,7 @@ from olstream.inputs.values import (
     show,
 )
 
-Parsed = list[Any]  # for each message None, or a pair whose second item is its cells
+Parsed = list[Any]  # for each message None, or its cells as `Layout` keeps them
 Part = tuple[Ints, dict[Column, Any]]  # some of a batch's rows, in order, and their cells
 Opener = Callable[[int], tuple[Any, "Layout"]]  # a message as an object; raises Refusal or Skip
 
@@ -100,7 +100,11 @@ class Layout:
         self.readings = readings
         self.columns = sorted(readings, key=lambda c: c.kind == "text" or bool(c.length))
         self.scalars = sum(c.kind != "text" and not c.length for c in readings)
-        self._blanks = (None, tuple(map(_blank, self.columns)))
+        # "?" takes any cell, so the numbers need not be sliced out. "x0d" pads to whole words.
+        others = len(self.columns) - self.scalars
+        self._record = struct.Struct(f"{self.scalars}d{others}?x0d")
+        self._all_numbers = not others
+        (self._blanks,) = self._keep(iter([tuple(map(_blank, self.columns))]))
         # A dataclass's init-only arguments are the one thing that pydantic returns as a bare tuple.
         arguments = [
             schemas.dataclass_field(
@@ -113,13 +117,27 @@ class Layout:
         ]
         cells = schemas.dataclass_args_schema("Observation", arguments, collect_init_only=True)
         plain = [(readings[c].paths[0], _plain_type(c, readings[c])) for c in self.columns]
-        self.from_json = quickened(self._each(schemas.json_schema(cells)), plain)
-        self.from_objects = self._each(cells)
+        self.validate, validate_json = self._each(cells), self._each(schemas.json_schema(cells))
+        self.from_json = quickened(
+            lambda values: self._kept(validate_json(without_oversized(values))), plain, self._keep
+        )
         self._reader_of = cache(lambda column: self._each(_cell(column, readings[column])))
 
     @staticmethod
-    def _each(schema: schemas.CoreSchema) -> Callable[[Sequence[Any]], Parsed]:
+    def _each(schema: schemas.CoreSchema) -> Callable[[Sequence[Any]], list[Any]]:
         return SchemaValidator(schemas.list_schema(_or_else(schema, None))).validate_python
+
+    def from_objects(self, documents: Sequence[Any]) -> Parsed:
+        return self._kept(self.validate(documents))
+
+    def _kept(self, validated: list[Any]) -> Parsed:
+        """Pydantic gives None, or a pair whose second item is the cells."""
+        kept = self._keep(map(itemgetter(1), filter(None, validated)))
+        return list(kept) if all(validated) else [pair and next(kept) for pair in validated]
+
+    def _keep(self, tuples: Iterator[tuple[Any, ...]]) -> Iterator[Any]:
+        """Numbers are packed as they come, so that a batch's floats never all exist at once."""
+        return starmap(self._record.pack, tuples) if self._all_numbers else tuples
 
     def cells(self, column: Column, values: list[Any]) -> list[Any]:
         """What these values become as cells of one column."""
@@ -127,9 +145,9 @@ class Layout:
 
     def table(self, parsed: Parsed, source: Ints, opener: Opener) -> Table:
         """`opener` is the slow way into a message, taken only to say what is wrong with it."""
-        unread = [] if all(parsed) else [i for i, pair in enumerate(parsed) if not pair]
-        pairs = [pair or self._blanks for pair in parsed] if unread else parsed
-        return self._table(self._by_column(pairs), unread, source, opener)
+        unread = [] if all(parsed) else [i for i, cells in enumerate(parsed) if not cells]
+        rows = [cells or self._blanks for cells in parsed] if unread else parsed
+        return self._table(self._by_column(rows), unread, source, opener)
 
     def table_of_parts(self, parts: list[Part], source: Ints, opener: Opener) -> Table:
         """A message that is in no part could not be read."""
@@ -144,9 +162,9 @@ class Layout:
         data = {c: _interleaved([cells[c] for _, cells in parts], order) for c in self.columns}
         return self._table(data, faulty.tolist(), source, opener)
 
-    def part(self, rows: list[int], parsed: Parsed) -> Part:
+    def part(self, rows: Ints, parsed: Parsed) -> Part:
         """Of those of these rows that were parsed."""
-        read = np.fromiter(compress(rows, parsed), np.int64)
+        read = np.fromiter(compress(rows.tolist(), parsed), np.int64)
         return read, self._by_column(list(filter(None, parsed)))
 
     def _table(
@@ -181,12 +199,11 @@ class Layout:
             table.refuse(np.isin(np.arange(len(source)), unread), faults.__getitem__)  # type: ignore[arg-type]
         return table
 
-    def _by_column(self, pairs: Parsed) -> dict[Column, Any]:
-        rows, width, columns = list(map(itemgetter(1), pairs)), self.scalars, self.columns
-        scalars = rows if width == len(columns) else map(itemgetter(slice(width)), rows)
-        packed = b"".join(starmap(struct.Struct(f"{width}d").pack, scalars))
-        matrix = np.frombuffer(packed).reshape(len(rows), width)
-        data: dict[Column, Any] = dict(zip(columns, matrix.T, strict=False))
+    def _by_column(self, rows: Parsed) -> dict[Column, Any]:
+        width, columns = self.scalars, self.columns
+        packed = b"".join(rows if self._all_numbers else starmap(self._record.pack, rows))
+        matrix = np.frombuffer(packed).reshape(len(rows), self._record.size // 8)
+        data: dict[Column, Any] = dict(zip(columns[:width], matrix.T, strict=False))
         for i, column in enumerate(columns[width:], width):
             cells = map(itemgetter(i), rows)
             if column.length:
@@ -252,7 +269,7 @@ def check_size(value: bytes | None) -> bytes:
     return value
 
 
-def without_oversized(values: list[bytes | None]) -> list[bytes | None]:
+def without_oversized(values: Sequence[bytes | None]) -> Sequence[bytes | None]:
     if max(map(len, filter(None, values)), default=0) <= limits.MESSAGE_BYTES:
         return values
     return [value if value and len(value) <= limits.MESSAGE_BYTES else None for value in values]
@@ -277,5 +294,5 @@ def parse_json(value: bytes) -> Any:
 
 
 def json_table(layout: Layout, values: list[bytes | None], source: Ints) -> Table:
-    parsed = layout.from_json(without_oversized(values))
+    parsed = layout.from_json(values)
     return layout.table(parsed, source, lambda i: (parse_json(check_size(values[i])), layout))

@@ -4,7 +4,7 @@ It gives a message's cells only where the full reader would give the same ones, 
 other message. So no result depends on which of the two read a message.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
 from operator import attrgetter
 from typing import Annotated, Any
@@ -15,6 +15,7 @@ from olstream import limits
 from olstream.inputs.values import Path
 
 Reader = Callable[[Sequence[Any]], list[Any]]
+Keep = Callable[[Iterator[tuple[Any, ...]]], Iterator[Any]]  # from tuples of cells, what is kept
 
 OPTIONAL_TEXT = str | None  # the one plain type whose field may be absent
 
@@ -30,7 +31,7 @@ def plain_whole(least: int, most: int) -> Any:
     return Annotated[int, msgspec.Meta(ge=least, le=most)]
 
 
-def quickened(full: Reader, cells: list[tuple[Path, Any]]) -> Reader:
+def quickened(full: Reader, cells: list[tuple[Path, Any]], keep: Keep) -> Reader:
     """`cells` has each cell's path and plain type, or None for a type if it has none."""
     paths = [path for path, _ in cells]
     overlap = any(a[: len(b)] == b for i, a in enumerate(paths) for b in paths[:i] + paths[i + 1 :])
@@ -49,7 +50,7 @@ def quickened(full: Reader, cells: list[tuple[Path, Any]]) -> Reader:
             return full(values)
         parsed: list[Any] = []
         missed: list[int] = []
-        each = zip(repeat(None), map(to_cells, map(decode, values)), strict=False)
+        each = keep(map(to_cells, map(decode, values)))
         while len(parsed) < len(values) and len(missed) < _PATIENCE + len(parsed) // 8:
             try:
                 parsed.extend(each)
