@@ -55,9 +55,10 @@ class Transaction:
         self._topics = topics
         self._queued = 0
         batch = min(1_000_000, *topics.message_bytes.values())
-        self._producer = fence(
-            cluster, worker, {"batch.size": batch, "batch.num.messages": 100_000}
-        )
+        # A commit flushes, so a long linger delays nothing. It makes for fewer requests, and spares
+        # librdkafka from spinning while one batch is ready and the last is still in flight.
+        tuning = {"batch.size": batch, "batch.num.messages": 100_000, "linger.ms": 100}
+        self._producer = fence(cluster, worker, tuning)
 
     def send(
         self,
