@@ -5,6 +5,8 @@ import platform
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 
 import psutil
@@ -12,12 +14,11 @@ import psutil
 from benchmarks import (
     breadth,
     changes,
+    clients,
+    features,
     files,
     formats,
-    formulas,
     headline,
-    inference,
-    interfaces,
     keys,
     latency,
     lifecycle,
@@ -39,33 +40,37 @@ SECTIONS = {
     "lifecycle": lifecycle.run,
     "keys": keys.run,
     "state": state_size.run,
-    "changes": changes.updates,
+    "features": features.run,
     "kept-rows": changes.kept_rows,
     "final-rows": changes.final_rows,
-    "options": breadth.options,
-    "inference": inference.run,
     "formats": breadth.input_formats,
-    "formulas": formulas.run,
     "shapes": breadth.shapes,
     "files": files.run,
-    "interfaces": interfaces.run,
+    "clients": clients.run,
     "serving": serving.run,
     "scaling": scaling.run,
     "in-process": lambda bench: subprocess.run(
         [sys.executable, "-m", "benchmarks.in_process"], check=True
     ),
 }
-# One row of the headline at a time, as in `headline.avro`.
-ROWS = {f"headline.{name}": lambda b, name=name: headline.run(b, name) for name in headline.WORK}
+# Words that choose part of a section, as in `headline.avro` or `features.hc1.verify.large`.
+PARTS = {"headline": headline.WORK, "features": features.WORDS}
 
 
-def _warm_up(bench: Bench) -> None:
-    """Compiles olstream's kernels, and gives the broker's JIT something to learn from."""
-    precompile()
-    stream = Stream.uniform(bench.sized(400_000))
-    with bench.trial() as trial:
-        trial.load(formats.flat_json(stream))
-        trial.time_olstream(stream)
+@contextmanager
+def _own_broker(scale: float) -> Iterator[str]:
+    """Also compiles olstream's kernels, and gives the broker's JIT something to learn from."""
+    # Deleted topics must leave the disk at once: a whole run writes tens of gigabytes.
+    settings = {"auto.create.topics.enable": "false", "log.segment.delete.delay.ms": "0"}
+    with Broker(settings, options=()) as broker:
+        doing("warming up")
+        precompile()
+        bench = Bench(broker.bootstrap, 1, scale)
+        stream = Stream.uniform(bench.sized(400_000))
+        with bench.trial() as trial:
+            trial.load(formats.flat_json(stream))
+            trial.time_olstream(stream)
+        yield broker.bootstrap
 
 
 def main() -> None:
@@ -73,9 +78,15 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"default: all of {', '.join(SECTIONS)}")
     parser.add_argument("--repeats", type=int, default=3, help="runs behind each median")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the rows of each run")
+    parser.add_argument("--brokers", help="a Kafka that is already running, to use instead")
     options = parser.parse_args()
-    if unknown := [name for name in options.sections if name not in SECTIONS | ROWS]:
-        parser.error(f"no section is named {unknown[0]}; they are {', '.join(SECTIONS)}")
+    chosen = [text.split(".") for text in options.sections or SECTIONS]
+    for name, *words in chosen:
+        if name not in SECTIONS:
+            parser.error(f"no section is named {name}; they are {', '.join(SECTIONS)}")
+        if unknown := [word for word in words if word not in PARTS.get(name, ())]:
+            parts = ", ".join(PARTS.get(name, ["none"]))
+            parser.error(f"{name} has no part named {unknown[0]}; it has {parts}")
     if options.repeats < 1 or not options.scale > 0:
         parser.error("--repeats and --scale must be above zero")
 
@@ -87,16 +98,16 @@ def main() -> None:
         f"Medians of {options.repeats} runs show their range.\n",
         flush=True,
     )
-    # Deleted topics must leave the disk at once: a whole run writes tens of gigabytes.
-    settings = {"auto.create.topics.enable": "false", "log.segment.delete.delay.ms": "0"}
     try:
-        with Broker(settings, options=()) as broker:
-            bench = Bench(broker.bootstrap, options.repeats, options.scale)
-            doing("warming up")
-            _warm_up(bench)
-            for name in options.sections or SECTIONS:
+        with (
+            nullcontext(options.brokers)
+            if options.brokers
+            else _own_broker(options.scale) as brokers
+        ):
+            bench = Bench(brokers, options.repeats, options.scale)
+            for name, *words in chosen:
                 began = time.monotonic()
-                (SECTIONS | ROWS)[name](bench)
+                SECTIONS[name](bench, *words)
                 doing(f"{name} took {time.monotonic() - began:.0f} s")
     except BrokerError as error:
         sys.exit(str(error))

@@ -1,4 +1,4 @@
-"""Every format, option and shape beside the plain job, to find cliffs. Each case is one run.
+"""Every format and shape beside the plain job, to find cliffs. Each case is one run.
 
 The plain job has JSON input, 8 features, 1,000 keys and `emit = "every"`.
 """
@@ -9,41 +9,11 @@ from functools import partial
 from benchmarks import formats
 from benchmarks.bench import Bench, Message
 from benchmarks.report import doing, figure, table
-from benchmarks.stream import REGIONS, Stream, formula
+from benchmarks.stream import Stream
 from tests.support.registry import Registry
 
 ROWS = 400_000
 CLIFF = 3
-
-_TIMED = {"time": "t"}
-OPTIONS = {
-    "plain, with three unused fields": {},
-    "`weight`": {"model": {"weight": "w"}},
-    "`half_life = 100`": {"model": {"half_life": 100}},
-    '`half_life = "100s"`': {"model": {"half_life": "100s"}, "input": _TIMED},
-    "`window = 50`": {"model": {"window": 50}},
-    '`window = "50s"`': {"model": {"window": "50s"}, "input": _TIMED},
-    "`ridge`": {"model": {"ridge": 0.1}},
-    "`diagnostics`": {"model": {"diagnostics": True}},
-    "`covariance`": {"output": {"covariance": True}},
-    "`forget_after`": {"state": {"forget_after": "1d"}, "input": _TIMED},
-    "`where`": {"input": {"where": "w > 0"}},
-    "a log, an interaction and a category": {
-        "model": {"formula": formula(4) + " + log(w) + x0:x1 + region"},
-        "input": {"fields": {"region": {"levels": REGIONS}}},
-    },
-}
-
-
-def options(bench: Bench) -> None:
-    stream, rates = Stream.uniform(bench.sized(ROWS), extras=True), {}
-    with bench.trial() as source:
-        source.load(formats.flat_json(stream))
-        for name, sections in OPTIONS.items():
-            doing(name)
-            with bench.trial(source, **sections) as trial:
-                rates[name] = trial.time_olstream(stream).rate
-    _report("Options", rates)
 
 
 def input_formats(bench: Bench) -> None:

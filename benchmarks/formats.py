@@ -66,12 +66,12 @@ def connect(stream: Stream) -> Iterator[Message]:
 
 
 DEBEZIUM_INPUT = {"envelope": "debezium", "key_format": "text", "id": []}
+_SOURCE = {"connector": "postgresql", "db": "plant", "schema": "public", "table": "readings"}
+CHANGE = {"before": None, "source": _SOURCE, "op": "c", "ts_ms": 1_700_000_000_000}
 
 
 def debezium(stream: Stream) -> Iterator[Message]:
-    source = {"connector": "postgresql", "db": "plant", "schema": "public", "table": "readings"}
-    change = {"before": None, "source": source, "op": "c", "ts_ms": 1_700_000_000_000}
-    return _each(stream, lambda key, row: orjson.dumps(change | {"after": row}))
+    return _each(stream, lambda key, row: orjson.dumps(CHANGE | {"after": row}))
 
 
 def _header(registry: str, schema: str, kind: str) -> bytes:

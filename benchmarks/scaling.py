@@ -1,4 +1,4 @@
-"""Ten times the rows, and two workers against one."""
+"""A worker's rate and memory at ten times the rows, and two workers against one."""
 
 import os
 
@@ -9,27 +9,18 @@ from benchmarks.stream import Stream
 
 
 def run(bench: Bench) -> None:
-    stream = Stream.uniform(bench.sized(2_000_000))
-    tenth = stream[: len(stream) // 10]
-    lines = []
-    with bench.trial() as short, bench.trial() as long:
-        for source, rows in [(short, tenth), (long, stream)]:
-            doing(f"{len(rows):,} rows")
+    stream, lines = Stream.uniform(bench.sized(4_000_000)), []
+    for rows, teams in [(stream[: len(stream) // 10], [1]), (stream, [1, 2])]:
+        with bench.trial() as source:
             source.load(formats.flat_json(rows))
-            with bench.trial(source) as trial:
-                one = trial.time_olstream(rows)
-            fitting = figure(len(rows) / one.rate, " s")
-            memory = figure(one.memory / 2**20, " MB")
-            lines.append((f"{len(rows):,}", figure(one.seconds, " s"), fitting, memory))
-        doing("two workers")
-        with bench.trial(long) as trial:
-            two = trial.time_olstream(stream, workers=2)
-    table("Ten times the rows", ["Rows", "From start", "In the steady state", "Peak memory"], lines)
+            for workers in teams:
+                doing(f"{len(rows):,} rows, workers: {workers}")
+                with bench.trial(source) as trial:
+                    done = trial.time_olstream(rows, workers=workers)
+                figures = figure(done.rate), figure(done.memory / 2**20, " MB"), figure(done.cores)
+                lines.append((f"{len(rows):,}", workers, *figures))
     table(
-        f"Workers, on {os.cpu_count()} cores that they share with the broker",
-        ["Workers", "Rows a second", "Against one", "Cores busy on the machine"],
-        [
-            (count, figure(run.rate), figure(run.rate / one.rate, "x"), figure(run.cores))
-            for count, run in [(1, one), (2, two)]
-        ],
+        f"Scaling, on {os.cpu_count()} cores that the broker shares",
+        ["Rows", "Workers", "Rows a second", "A worker's peak memory", "Cores busy"],
+        lines,
     )

@@ -1,5 +1,6 @@
 """Simulated observations, and the batch fit that a job's records must equal."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from olstream.job import Job, milliseconds
 
-FIRST_TIME = 1_700_000_000_000  # rows follow at one a millisecond
-REGIONS = ["north", "south", "west"]
+FIRST_TIME = 1_700_000_000_000
+OUTLIER = 1e9  # a response
 
 
 def formula(features: int = 8) -> str:
@@ -22,16 +23,12 @@ class Stream:
     bad: np.ndarray  # rows that are sent damaged
 
     @classmethod
-    def simulate(cls, keys: np.ndarray, features: int = 8, extras: bool = False) -> "Stream":
-        """Gaussian features to six decimals. `extras` adds a weight, a time and a category."""
+    def simulate(cls, keys: np.ndarray, features: int = 8) -> "Stream":
+        """Gaussian features to six decimals."""
         rows, random = len(keys), np.random.default_rng(0)
         x = random.normal(size=(features, rows)).round(6)
         y = keys % 7 + np.linspace(-1, 1, features) @ x + random.normal(size=rows)
         columns = {f"x{index}": column for index, column in enumerate(x)} | {"y": y.round(6)}
-        if extras:
-            columns["w"] = random.uniform(0.5, 2, rows).round(3)
-            columns["t"] = FIRST_TIME + np.arange(rows)
-            columns["region"] = random.choice(REGIONS, rows)
         return cls(keys, columns, np.zeros(rows, bool))
 
     @classmethod
@@ -44,6 +41,9 @@ class Stream:
     def __getitem__(self, rows: slice | np.ndarray) -> "Stream":
         columns = {name: column[rows] for name, column in self.columns.items()}
         return Stream(self.keys[rows], columns, self.bad[rows])
+
+    def having(self, **columns: np.ndarray) -> "Stream":
+        return replace(self, columns=self.columns | columns)
 
     def damaged(self, share: float) -> "Stream":
         return replace(self, bad=np.random.default_rng(2).random(len(self)) < share)
@@ -64,28 +64,50 @@ _TERMS = {
     "Intercept": lambda c: np.ones(len(c["y"])),
     "log(w)": lambda c: np.log(c["w"]),
     "x0:x1": lambda c: c["x0"] * c["x1"],
-    "region[T.south]": lambda c: c["region"] == "south",
-    "region[T.west]": lambda c: c["region"] == "west",
+    "lag(x6, 24)": lambda c: np.append(np.full(24, np.nan), c["x6"])[:-24],
+    "diff(x7)": lambda c: np.diff(c["x7"], prepend=np.nan),
 }
+
+
+def _column(term: str, columns: dict[str, np.ndarray]) -> np.ndarray:
+    if level := re.fullmatch(r"(\w+)\[T\.(\w+)\]", term):
+        return columns[level[1]] == level[2]
+    return _TERMS[term](columns) if term in _TERMS else columns[term]
+
+
+def _current(job: Job, rows: Stream) -> Stream:
+    """Each id's last version, less the deleted rows and those that the gate keeps out."""
+    if job.input.ids or (job.input.envelope == "debezium" and job.input.id is None):
+        rows = rows[::-1][np.unique(rows.columns["row"][::-1], return_index=True)[1]]
+    if job.input.deleted:
+        rows = rows[rows.columns["gone"] == 0]
+    return rows[rows.columns["y"] != OUTLIER] if job.model.outlier else rows
 
 
 def batch_fit(job: Job, rows: Stream, terms: list[str]) -> tuple[int, np.ndarray]:
     """n and beta for one key's rows, by LAPACK."""
-    model, columns = job.model, rows.columns
-    x = np.column_stack([_TERMS[t](columns) if t in _TERMS else columns[t] for t in terms])
-    weights = columns[model.weight] if model.weight else np.ones(len(rows))
+    model, columns = job.model, _current(job, rows).columns
+    z = np.column_stack([*(_column(term, columns) for term in terms), columns["y"]])
+    weights = np.isfinite(z).all(axis=1) * (columns[model.weight] if model.weight else 1.0)
     if span := model.half_life or model.window:
         if isinstance(span, str):
             age = (columns["t"].max() - columns["t"]) / milliseconds(span)
         else:
-            age = np.arange(len(rows))[::-1] / span
+            age = np.arange(len(z))[::-1] / span
         weights = weights * (0.5**age if model.half_life else age < 1)
-    n = np.count_nonzero(weights)
-    penalty = np.sqrt(model.ridge) * np.eye(len(terms))[1:]
-    x = np.vstack([x * np.sqrt(weights)[:, None], penalty])
-    y = np.concatenate([columns["y"] * np.sqrt(weights), np.zeros(len(penalty))])
-    known = len(terms) if model.ridge else min(n, len(terms))  # n rows identify the first n terms
-    beta = np.linalg.lstsq(x[:, :known], y)[0]
+    if model.absorb:
+        level = np.unique(columns[model.absorb], return_inverse=True)[1]
+        z = z - np.array([np.bincount(level, c) / np.bincount(level) for c in z.T]).T[level]
+    n, unit = np.count_nonzero(weights), np.eye(len(terms) + 1)
+    pseudo = list(np.sqrt(model.ridge) * unit[1:-1])
+    for term, belief in model.prior.terms.items() if model.prior else ():
+        pseudo.append(
+            (unit[terms.index(term)] + belief.mean * unit[-1]) * model.prior.sigma / belief.sd
+        )
+    z = np.vstack([(z * np.sqrt(weights)[:, None])[weights > 0], *pseudo])
+    # With no penalty, n rows identify the first n terms.
+    known = len(terms) if model.ridge or model.prior else min(n, len(terms))
+    beta = np.linalg.lstsq(z[:, :known], z[:, -1])[0]
     return n, np.concatenate([beta, np.full(len(terms) - known, np.nan)])
 
 
