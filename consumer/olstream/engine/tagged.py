@@ -27,13 +27,16 @@ class Tagged(Cells):
         """The table with which to fit these rows."""
         slots, tags, found = np.array(slots), np.array(tags), np.empty(len(slots), np.int64)
         entry(find_cells)(self._table(), slots, tags, found)
-        labels = tags[found < 0].astype("<f8").tobytes().hex(" ", 8).split()
-        new = self.ensure(slots[found < 0], labels)
+        new = np.flatnonzero(found < 0)
+        if len(new):
+            new = self.ensure(slots[new], tags[new].astype("<f8").tobytes().hex(" ", 8).split())
         emptied = np.empty(1 + len(self.labels) + len(slots), np.int64)
         emptied[0] = 0
         yield self._table(emptied)
-        doubtful = np.concatenate([new, emptied[1 : 1 + emptied[0]]])
-        self.remove(np.unique(doubtful[self.words[doubtful, ROWS] == 0]))
+        if len(new) or emptied[0]:
+            doubtful = np.concatenate([new, emptied[1 : 1 + emptied[0]]])
+            if len(empty := doubtful[self.words[doubtful, ROWS] == 0]):
+                self.remove(np.unique(empty))
 
     def ensure(self, slots: Ints, labels: Sequence[str]) -> Ints:
         new = cells = super().ensure(slots, labels)
