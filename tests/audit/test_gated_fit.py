@@ -1,7 +1,7 @@
 """`verify` under robust errors, a prior, the gate and `carry`: it accepts only what is right."""
 
 import copy
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -74,3 +74,33 @@ def test_each_wrong_field_is_named(place, wrong):
     holder[place[-1]] = wrong(holder[place[-1]])
     (fault,) = judged(job, Evaluator(job).rows(frame), record).faults
     assert fault.startswith(place[0])
+
+
+@pytest.mark.parametrize("limit", [2, 3.5, 8])
+@pytest.mark.parametrize("model", [{}, {"ridge": 2}, *MEMORIES[1:], {"window": "300s"}], ids=str)
+def test_long_runs_are_gated_as_the_worker_gated_each_row(model, limit):
+    """With heavy tails in y and in x, a late new term, a burst, and a clock that leaps."""
+    job = job_with("y ~ a + b + c", outlier=limit, weight="w", **model)
+    for seed in range(3):
+        rng, frame = np.random.default_rng(seed), readings(900)
+        frame["t"] = np.sort(frame.t) if seed else frame.t
+        frame["b"], frame["c"] = rng.standard_t(1.5, 900), (frame.index > 400) & (frame.user < 2)
+        frame["y"] = 2 * frame.a - frame.b + 5 * frame.c + rng.standard_t(2, 900)
+        frame.loc[600:605, "y"] += 500
+        frame.loc[[300, 602], "t"] += 1_000_000
+        rows, records = Evaluator(job).rows(frame), run(job, frame).records
+        for last in (35, 604, 899):
+            assert judged(job, rows.take(slice(last + 1)), records[last]).faults == []
+
+
+@pytest.mark.parametrize("model", [{"half_life": "40s"}, {"window": "90s"}], ids=str)
+def test_a_row_that_undoes_a_leap_is_scored_by_the_fit_that_comes_back(model):
+    job, frame = job_with(outlier=4, weight="w", **model), readings(400)
+    frame.loc[[0, 71, 122, 200, 201, 300], "t"] += 2_000_000 * np.array([1, 2, 3, 4, 4, 5])
+    rows, records = Evaluator(job).rows(frame), run(job, frame).records
+    undoing = [now for before, now in pairwise(records) if now["time"] < before["time"]]
+    assert {record["outlier"] for record in undoing} == {False, True}
+    fit = KeyFit(job)
+    for i, record in enumerate(records):
+        fit.add(rows.take([i]))
+        assert fit.compare(record).faults == [], i

@@ -47,15 +47,12 @@ class BatchFit:
         self._kept_times = np.empty(0, np.int64)
         self._sweep = Sweep(len(self._terms) + 1) if job.model.absorb else None
         self._mass = self._squared_mass = 0.0  # the sums of the decay factors and their squares
-        self._clock = KeyClock(job)
+        self.clock = KeyClock(job)
         self._waiting = self._kept  # x, y, tag and weight, while the clock may go back
-        self._waiting_times = np.empty(0, np.int64)
+        self._waiting_times = self._waiting_numbers = np.empty(0, np.int64)
+        self._arrived = 0
         self._blur = np.zeros(len(self._terms) + 1)  # the most that the formula gave each column
         self._pseudo = _pseudo_rows(job, self._terms)
-
-    @property
-    def now(self) -> int:
-        return self._clock.now
 
     def add(
         self,
@@ -66,22 +63,27 @@ class BatchFit:
         blur: Floats | None = None,
         tag: Floats | None = None,
     ) -> None:
-        self._clock.read(time)
+        self.clock.read(time)
         rows = np.column_stack([x, y, 0 * y if tag is None else tag, weight])
         self._waiting = np.vstack([self._waiting, rows[weight > 0]])
         self._waiting_times = np.concatenate([self._waiting_times, time[weight > 0]])
-        self._fold(self._clock.least)
+        numbers = self._arrived + np.flatnonzero(weight > 0)
+        self._waiting_numbers = np.concatenate([self._waiting_numbers, numbers])
+        self._arrived += len(time)
+        self._fold(self.clock.least, self._arrived - self.clock.doubted)
         if blur is not None:
             formula = self._job.formula  # with a key's own terms, every column has one
             rough = slice(None) if formula.found else list(formula.rough)
             self._blur[rough] = np.maximum(self._blur[rough], blur.max(axis=0))
 
-    def _fold(self, now: int) -> None:
-        """Takes in the waiting rows that a clock at `now` has reached."""
+    def _fold(self, now: int, arrived: int) -> None:
+        """Of the first rows to have `arrived`, takes in those that a clock at `now` has reached."""
         half_life, window = self._job.model.half_life_span, self._job.model.window_span
-        before, self._time, reached = self._time, now, self._waiting_times <= now
+        before, self._time = self._time, now
+        reached = (self._waiting_times <= now) & (self._waiting_numbers < arrived)
         block, time = self._waiting[reached], self._waiting_times[reached]
         self._waiting, self._waiting_times = self._waiting[~reached], self._waiting_times[~reached]
+        self._waiting_numbers = self._waiting_numbers[~reached]
         self.rows, self._weight = self.rows + len(block), self._weight + block[:, -1].sum()
         if window.ms or window.rows:
             rows, times = np.vstack([self._kept, block]), np.concatenate([self._kept_times, time])
@@ -114,19 +116,25 @@ class BatchFit:
 
     def compare(self, record: Mapping[str, Any], sample: Sample | None = None) -> Comparison:
         """Robust errors need the `sample`."""
-        return self._present()._compare(record, sample)
+        return self._at(self.clock.now, self._arrived)._compare(record, sample)
 
-    def forecast(self) -> Forecast:
-        fit = self._present()
+    def forecast(self, back: int | None = None) -> Forecast:
+        """A row that turns the clock `back` is judged by the window at that time, or under a
+        half-life by the fit that the leap found.
+        """
+        if back is not None and self._job.model.half_life:
+            fit = self._at(self.clock.least, self._arrived - self.clock.doubted)
+        else:
+            fit = self._at(self.clock.now if back is None else back, self._arrived)
         share = fit._squared_mass / fit._mass if fit._squared_mass else 1.0
         return Forecast(
             fit._data(), self._pseudo, (fit._mass - fit._swept) / share, share, fit._sweep
         )
 
-    def _present(self) -> "BatchFit":
+    def _at(self, now: int, arrived: int) -> "BatchFit":
         present = copy.copy(self)
         present._sweep = copy.deepcopy(self._sweep)
-        present._fold(self._clock.now)
+        present._fold(now, arrived)
         if self._job.model.window is not None:
             present._r = present._scaled(present._kept, np.ones(len(present._kept)), 1.0)
         return present

@@ -174,8 +174,7 @@ def _check_messages(job: Job, report: Report) -> None:
     if changes and not job.input.ids:
         report.warnings.append(
             f"{count(changes, 'Debezium change')} would be skipped: with id = [], a row is "
-            "fitted as it was "
-            "created, and later updates and deletes do not alter the fit."
+            "fitted as it was created, and later updates and deletes do not alter the fit."
         )
 
 

@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from olstream.arrays import Floats, Mask
+from olstream.audit import gate
 from olstream.audit.batch_fit import BatchFit, Comparison, differs
 from olstream.audit.next_row import Forecast, Score
 from olstream.audit.sandwich import Sample
@@ -15,7 +17,7 @@ from olstream.inputs.rows import Rows
 from olstream.job import Job
 from olstream.job.inference import kind_of
 
-_GATE_DF = 30
+_AHEAD = 2048  # rows that are judged at once; those after a doubtful one are judged again
 
 
 class KeyFit:
@@ -24,10 +26,11 @@ class KeyFit:
     def __init__(self, job: Job, terms: tuple[str, ...] | None = None) -> None:
         self._job, self._fit = job, BatchFit(job, terms)
         self._kept: list[Floats] = []
-        self._score: Score | None = None  # of the last row, unless that turned the clock back
+        self._score: Score | None = None  # of the last row
         self._y = np.nan
         self._exact: dict[str, Any] = {}
-        self._in_a_row = 0
+        self._entered = self._in_a_row = self._at_leap = 0
+        self._next: Forecast | None = None  # until the fit changes
 
     def add(self, rows: Rows) -> None:
         if self._job.input.ids:  # these are the current rows, and not what arrived
@@ -35,16 +38,17 @@ class KeyFit:
             return
         start = 0
         while start < len(rows):
-            start += self._take_plain(rows.take(slice(start, -1)))
-            self._take_one(rows.take(slice(start, start + 1)))
-            start += 1
+            taken = self._take_sure(rows.take(slice(start, -1))) if start + 1 < len(rows) else 0
+            if not taken:
+                self._take_one(rows.take(slice(start, start + 1)))
+            start += taken or 1
         if carry := self._job.output.carry:
             self._exact["carried"] = {name: rows.extra[extra_name(name)][-1] for name in carry}
 
     def compare(self, record: Mapping[str, Any]) -> Comparison:
         sample, exact = None, dict(self._exact)
         if self._job.model.robust and self._kept:
-            sample = Sample.of(self._job, np.vstack(self._kept), self._fit.now)
+            sample = Sample.of(self._job, np.vstack(self._kept), self._fit.clock.now)
             exact["errors"] = kind_of(self._job.model.errors)
         if "carried" in exact:  # `carry` may have changed since
             published = record.get("carried") or {}
@@ -60,53 +64,86 @@ class KeyFit:
         return found._replace(faults=found.faults + faults)
 
     def _take(self, rows: Rows) -> None:
+        self._next = None
         self._fit.add(rows.x, rows.y, rows.weight, rows.time, *map(rows.extra.get, ("blur", "tag")))
         if self._job.model.robust:
             tags = rows.extra.get("tag", np.zeros(len(rows)))
             table = np.column_stack([rows.x, rows.y, rows.weight, rows.time, tags])
             self._kept.append(table[rows.weight > 0])
 
+    def _forecast(self) -> Forecast:
+        self._next = self._next or self._fit.forecast()
+        return self._next
+
     def _take_one(self, row: Rows) -> None:
-        limit, before, then = self._job.model.outlier, self._fit.forecast(), self._fit.now
+        limit, back = self._job.model.outlier, self._fit.clock.back_to(int(row.time[0]))
+        before = self._forecast() if back is None else self._fit.forecast(back)
+        if back is not None and self._job.model.half_life:  # the count goes back with the fit
+            self._in_a_row = self._at_leap
         self._y, weight = float(row.y[0]), float(row.weight[0])
         (x,), (y,), (doubt,) = before.within(row)
-        score = before.score(x, y, weight, doubt)
+        self._score = score = before.score(x, y, weight, doubt)
+        outlier = bool(limit and before.df >= gate.OPEN_DF and abs(score.z) > limit)
+        self._take_judged(row, np.array([outlier]))
         if limit:
-            outlier = bool(before.df >= _GATE_DF and abs(score.z) > limit)
-            self._in_a_row = self._in_a_row + 1 if outlier else 0 if weight else self._in_a_row
             self._exact |= {"outlier": outlier, "outliers_in_a_row": self._in_a_row}
-            row.weight = row.weight * (not outlier)
-        self._take(row)
-        self._score = score if self._fit.now >= then else None
 
-    def _take_plain(self, rows: Rows) -> int:
-        """Takes in the first rows, as far as the gate is in no doubt of them, and counts them.
+    def _take_judged(self, rows: Rows, outlier: Mask) -> None:
+        fitted, earlier = ~outlier & (rows.weight > 0), self._in_a_row
+        self._take(replace(rows, weight=rows.weight * fitted))
+        self._entered += int(fitted.sum())
+        self._in_a_row = _run(earlier, outlier, fitted)
+        if 0 < (since := self._fit.clock.doubted) <= len(rows):
+            self._at_leap = _run(earlier, outlier[:-since], fitted[:-since])
 
-        They are few beside the fit, and well inside the gate both before and after.
-        """
-        if self._job.model.outlier is None:
-            if len(rows):
-                self._take(rows)
-            return len(rows)
-        before = self._fit.forecast()
-        rows = rows.take(slice(int(max(before.df, 0)) // 8))
-        rows = rows.take(slice(int(np.argmin(np.append(self._inside(rows, before, 0.5), False)))))
-        if len(rows) < 2:
+    def _take_sure(self, rows: Rows) -> int:
+        """Takes in the first rows, as far as the gate is in no doubt of them, and counts them."""
+        model = self._job.model
+        if model.outlier is None or self._entered < gate.OPEN_DF:
+            count = len(rows) if model.outlier is None else gate.OPEN_DF - self._entered
+            outlier = np.zeros(min(count, len(rows)), bool)
+        elif model.window or model.half_life or model.absorb or model.ridge or model.prior:
+            return self._take_on_trial(rows, model.outlier)
+        else:
+            guess = gate.by_bounds(self._forecast(), rows.take(slice(_AHEAD)), model.outlier)
+            outlier = guess.outlier[: _leading(guess.sure)]
+        if len(outlier):
+            self._take_judged(rows.take(slice(len(outlier))), outlier)
+        return len(outlier)
+
+    def _take_on_trial(self, rows: Rows, limit: float) -> int:
+        """Rows that are few beside the fit, if it judges them alike before and after."""
+        before, model = self._forecast(), self._job.model
+        few = int(max(before.df, 0)) // 8
+        rows = rows.take(slice(few if model.window else min(few, _AHEAD)))
+        outlier, sure = gate.by_margin(before, rows, limit, 2)
+        if model.window_span.ms or model.half_life_span.ms:
+            # A leap that is undone can shut the gate for a while, and leave no trace.
+            in_order = np.diff(rows.time, prepend=self._fit.clock.now) >= 0
+            sure &= ~outlier | in_order.all()
+        if (count := _leading(sure)) < 2:
             return 0
-        saved = copy.deepcopy(self._fit, {id(self._job): self._job}), len(self._kept)
-        self._take(rows)
-        after = self._fit.forecast()
-        if after.df > 0.8 * before.df and self._inside(rows, after, 0.75).all():
-            self._in_a_row *= not rows.weight.any()
-            return len(rows)
-        self._fit, self._kept = saved[0], self._kept[: saved[1]]
+        rows, outlier = rows.take(slice(count)), outlier[:count]
+        saved = vars(self) | {"_fit": copy.deepcopy(self._fit, {id(self._job): self._job})}
+        kept = len(self._kept)
+        self._take_judged(rows, outlier)
+        again = gate.by_margin(after := self._forecast(), rows, limit, 4 / 3)
+        if after.df > 0.8 * before.df and (again.sure & (again.outlier == outlier)).all():
+            return count
+        vars(self).update(saved)
+        del self._kept[kept:]
         return 0
 
-    def _inside(self, rows: Rows, fit: Forecast, share: float) -> Mask:
-        x, y, _ = fit.within(rows)
-        errors = np.abs(y - x @ fit.beta) * np.sqrt(rows.weight)
-        inside: Mask = errors < share * (self._job.model.outlier or 0) * fit.sigma
-        return inside
+
+def _run(earlier: int, outlier: Mask, fitted: Mask) -> int:
+    """The outliers since a row was last fitted."""
+    if fitted.any():
+        return int(outlier[np.flatnonzero(fitted)[-1] :].sum())
+    return earlier + int(outlier.sum())
+
+
+def _leading(mask: Mask) -> int:
+    return int(np.argmin(np.append(mask, False)))
 
 
 def _misjudged(record: Mapping[str, Any], score: Score, y: float) -> list[str]:

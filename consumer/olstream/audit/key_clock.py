@@ -1,5 +1,6 @@
 """A key's clock by the rules in docs/statistics.md, written apart from the model's."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from olstream.job import Job
 
 @dataclass
 class _Doubt:
+    before: int  # the clock, as the leap found it
     front: int | None  # None after a key's first row
     landed: int
     rows: int = 0
@@ -32,9 +34,20 @@ class KeyClock:
     @property
     def least(self) -> int:
         """The clock can never again be earlier than this."""
+        return self._doubt.before if self._doubt else self.now
+
+    @property
+    def doubted(self) -> int:
+        """How many rows have come since a leap that may yet be undone, with its own."""
+        return self._doubt.rows if self._doubt else 0
+
+    def back_to(self, time: int) -> int | None:
+        """Where a row of this time would turn the clock back to, if it would."""
         if self._doubt is None:
-            return self.now
-        return NO_TIME if self._doubt.front is None else self._doubt.front
+            return None
+        trial = copy.deepcopy(self)
+        trial.read(np.array([time]))
+        return trial.now if trial.now < self.now else None
 
     def read(self, times: Ints) -> None:
         if self._gap == np.inf:
@@ -45,7 +58,8 @@ class KeyClock:
             before, self.now = self.now, self._next(time)
             self._latest = max(self._latest, time)
             if self.now - before > self._gap:
-                self._doubt = self._doubt or _Doubt(None if before == NO_TIME else before, 0)
+                front = None if before == NO_TIME else before
+                self._doubt = self._doubt or _Doubt(before, front, 0)
                 self._doubt.landed = self.now
             if self._doubt:
                 self._doubt.rows += 1

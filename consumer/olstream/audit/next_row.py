@@ -34,9 +34,9 @@ class Forecast:
         self._scale = np.where(self._unused, 1.0, norms[:-1])
         left, values, right = np.linalg.svd(full[:, :-1] / self._scale, full_matrices=False)
         live = values > _NULL
-        self._null, self._root = right[~live], right[live] / values[live, None]
+        self._null, self._root = right[~live], right / np.where(live, values, np.inf)[:, None]
         self._condition = 1 / values[live].min(initial=1.0)
-        self.beta = left[:, live].T @ full[:, -1] @ self._root / self._scale
+        self.beta = left.T @ full[:, -1] @ self._root / self._scale
         self._size = norms[-1] / np.sqrt(max(rows, 1.0) * share)
         self.df = rows - live.sum() + np.sum(left[len(data) :, live] ** 2)
         residual = np.linalg.norm(data[:, :-1] @ self.beta - data[:, -1])
@@ -51,13 +51,21 @@ class Forecast:
         z, weight = self._sweep.turn(np.column_stack([rows.x, rows.y]), rows.extra["tag"])
         return z[:, :-1], z[:, -1], 1 / weight
 
+    def whiten(self, x: Floats) -> Floats:
+        """Rows u such that u'u = x'Px. NaN for one that the fit cannot predict."""
+        scaled = x / self._scale
+        u: Floats = scaled @ self._root.T
+        if len(self._null):
+            unseen = np.linalg.norm(scaled @ self._null.T, axis=1)
+            u[unseen > _UNSEEN * np.linalg.norm(scaled, axis=1)] = np.nan
+            u[x[:, self._unused].any(axis=1)] = np.nan
+        return u
+
     def score(self, x: Floats, y: float, weight: float, doubt: float = 0.0) -> Score:
         """`doubt` is any further variance of the prediction, over the spread."""
-        scaled = x / self._scale
-        unseen = np.linalg.norm(self._null @ scaled) > _UNSEEN * np.linalg.norm(scaled)
-        if unseen or x[self._unused].any():
+        error, leverage = float(y - x @ self.beta), np.sum(self.whiten(x[None]) ** 2)
+        if np.isnan(leverage):
             return Score(np.nan, np.nan, 0.0)
-        error, leverage = y - x @ self.beta, np.sum((self._root @ scaled) ** 2)
         variance = self.sigma**2 / (weight or np.nan) + self._spread * (leverage + doubt)
         size = abs(y) + np.abs(x) @ np.abs(self.beta) + self._size
         return Score(error, error / np.sqrt(variance), 1e-13 * self._condition * size)

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from olstream.arrays import NO_TIME, Floats, Ints, Mask
-from olstream.audit.current_rows import CurrentRows, versions
+from olstream.audit.current_rows import CurrentRows
 from olstream.audit.forgetting import Clock
 from olstream.audit.gated_fit import KeyFit
-from olstream.audit.history import History
+from olstream.audit.lagged import Lagged
 from olstream.audit.own_terms import OwnTerms, terms_of
 from olstream.inputs.assemble import concatenate
 from olstream.inputs.rows import Rows
@@ -23,6 +23,7 @@ from olstream.state.marker import Marker
 Record = dict[str, Any]
 
 _BLOCK_NUMBERS = 2**21  # gathered before they are dealt out to their keys
+_KEY_NUMBERS = 2**11  # or this many a key, as each deal costs a key what a hundred rows do
 
 
 class Verdict(NamedTuple):
@@ -39,7 +40,7 @@ class _Key:
     fit: KeyFit
     resets: list[int]  # the offsets before which it starts afresh, of those still to come
     current: CurrentRows | None  # with ids; the fit is made from these once the record is reached
-    history: History | None
+    lagged: Lagged | None
     own: OwnTerms | None
     faults: list[str] = field(default_factory=list)  # in its own terms, as of the record
     restarted: bool = False  # it started afresh at a row that was not fitted, and has had no other
@@ -68,7 +69,7 @@ class Refit:
                 KeyFit(job, terms_of(job, record)),
                 [],
                 CurrentRows(job) if job.input.ids else None,
-                History(job.formula) if job.formula.past else None,
+                Lagged(job.formula) if job.formula.past else None,
                 OwnTerms(job) if job.formula.found else None,
             )
             for record in records
@@ -101,7 +102,7 @@ class Refit:
         if len(chosen := placed.take(placed.key_index >= 0)):
             self._blocks.append(chosen)
             self._gathered += chosen.x.size + (6 + len(chosen.extra)) * len(chosen) + 200
-        if self._gathered > _BLOCK_NUMBERS:
+        if self._gathered > max(_BLOCK_NUMBERS, _KEY_NUMBERS * len(self._keys)):
             self._deal()
 
     def verdicts(self, compacted: bool) -> Iterator[Verdict]:
@@ -148,8 +149,8 @@ class Refit:
     def _fitted(self, key: _Key, rows: Rows, afresh: Mask) -> tuple[Rows, Mask]:
         """Without the rows that lags or levels keep from the fit, and with their lags' values."""
         fitted = np.ones(len(rows), bool)
-        if key.history:
-            rows, fitted = key.history.take(rows, afresh)
+        if key.lagged:
+            rows, fitted = key.lagged.take(rows, afresh)
         if key.own and not key.current:
             here = (rows.source == key.record["offset"]) & (
                 rows.row == (key.record.get("row") or 0)
@@ -178,20 +179,20 @@ class Refit:
 
     def _change(self, key: _Key, rows: Rows, afresh: Mask, here: Mask) -> Mask:
         """Follows rows that have ids, and says which of them should be published."""
-        assert key.current
         due = np.zeros(len(rows), bool)
-        labels = list(key.own.labels(rows)) if key.own else []
-        horizons = rows.extra.get("horizon", rows.time).tolist()
-        for i, (name, version) in enumerate(versions(rows)):
-            if afresh[i]:
+        cuts = np.flatnonzero(afresh[1:] | here[:-1]) + 1
+        for start, end in pairwise([0, *cuts.tolist(), len(rows)]):
+            some = rows.take(slice(start, end))
+            if afresh[start]:
                 key.current = CurrentRows(self._job)
-            if key.own and afresh[i]:
-                key.own.restart()
-            if key.own and not key.own.admit(labels[i]):
-                version = version._replace(weight=0)
-            changed = key.current.take(name, version, horizons[i])
-            due[i] = changed and key.current.entered >= self._job.output.min_rows
-            if changed and here[i]:
+            if key.own:
+                if afresh[start]:
+                    key.own.restart()
+                some.weight = some.weight * list(map(key.own.admit, key.own.labels(some)))
+            assert key.current
+            entered = key.current.follow(some)
+            due[start:end] = entered >= self._job.output.min_rows
+            if here[end - 1] and entered[-1] >= 0:
                 key.fit, key.located = self._new_fit(key), True
                 key.faults = key.own.faults(key.record) if key.own else []
                 if current := key.current.as_rows(rows):

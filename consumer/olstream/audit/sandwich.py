@@ -44,7 +44,7 @@ class Sample(NamedTuple):
 
     def correction(self, df: float) -> float:
         """NaN with a single cluster."""
-        rows, groups = self.decay.sum() ** 2 / (self.decay @ self.decay), self.clusters
+        rows, groups = float(self.decay.sum() ** 2 / (self.decay @ self.decay)), self.clusters
         if self.job.model.cluster:
             return groups / (groups - 1) * (rows - 1) / df if groups > 1 + 1e-9 else np.nan
         return 1.0 if self.job.model.hac else rows / df

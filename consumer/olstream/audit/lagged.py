@@ -10,7 +10,7 @@ from olstream.formula import Formula
 from olstream.inputs.rows import Rows
 
 
-class History:
+class Lagged:
     def __init__(self, formula: Formula) -> None:
         assert formula.past is not None
         self._formula, self._past = formula, formula.past
