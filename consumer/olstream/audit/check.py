@@ -20,7 +20,7 @@ from olstream.kafka.feeds import settle_id
 from olstream.kafka.markers import last_markers
 from olstream.kafka.ownership import Ownership
 from olstream.kafka.sample import sample_rows
-from olstream.kafka.topics import ensure_topics, readable_settings
+from olstream.kafka.topics import ensure_topics, is_compacted, readable_settings
 from olstream.text import count
 from olstream.worker.doubts import doubts_of, has_fitted
 
@@ -154,7 +154,7 @@ def _check_topics(cluster: DryCluster, report: Report) -> None:
         report.topics.append(
             cluster.wanted.get(name, TopicReport(name, True, info.partitions, shown))
         )
-    if not job.input.id_is_key and "compact" in report.topics[0].settings.get("cleanup.policy", ""):
+    if not job.input.id_is_key and is_compacted(cluster, source.name):
         report.warnings.append(
             f"{source.name} is compacted, so rows can vanish before they are read, "
             "and the job's history cannot be replayed from it."

@@ -20,7 +20,7 @@ from olstream.kafka.batch import Place, offsets_of
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.rows import pack_of
 from olstream.kafka.scan import scan_rows
-from olstream.kafka.topics import readable_settings
+from olstream.kafka.topics import is_compacted
 from olstream.state.marker import Marker
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -57,9 +57,9 @@ class FirstHop:
         self._held = {n: range(max(s.start, origins.get(n, 0)), s.stop) for n, s in bounds.items()}
         self.expired = any(span.start > origins.get(n, 0) for n, span in bounds.items())
         self._spans = {}
-        policy = readable_settings(cluster, job.input.topic).get("cleanup.policy", "")
-        # Otherwise rows go missing by design, and only the counts can be compared.
-        if "compact" not in policy and not (job.input.id_is_key and job.input.final_after):
+        # Where rows go missing by design, only the counts can be compared.
+        by_design = job.input.id_is_key and job.input.final_after
+        if not (by_design or is_compacted(cluster, job.input.topic)):
             for n, span in cluster.bounds(job.input.topic, uncommitted=True).items():
                 if marker := self._markers.get(n):
                     self._spans[n] = range(span.start, min(span.stop, marker.offset))

@@ -8,7 +8,7 @@ row that had been committed before the records were read.
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from olstream.kafka.ownership import Ownership
 from olstream.kafka.read_times import ReadTimes
 from olstream.kafka.resets import granted_resets
 from olstream.kafka.scan import scan_rows
+from olstream.kafka.topics import is_compacted
 from olstream.record.reader import record_reader
 from olstream.state.marker import Marker
 
@@ -109,7 +110,7 @@ def _refit(
         for number, batch, rows in read:
             refits[number].take(rows, offsets_of(batch))
             advance(len(batch))
-    compacted = _compacted(cluster)
+    compacted = is_compacted(cluster, job.model_topic)
     with progress("comparing", sum(map(len, records.values()))) as advance:
         for refit in refits.values():
             for verdict in refit.verdicts(compacted):
@@ -125,12 +126,6 @@ def _published(cluster: Cluster, progress: Progress) -> dict[str, bytes]:
     if not values:
         raise OlstreamError(f"{cluster.job.output_topic} has no records to verify")
     return values
-
-
-def _compacted(cluster: Cluster) -> bool:
-    with suppress(OlstreamError):  # reading a topic's settings may be forbidden
-        return "compact" in cluster.topic_settings(cluster.job.model_topic)["cleanup.policy"]
-    return False
 
 
 def _sound(job: Job, key: str, record: Record) -> Record:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing
+from itertools import compress
 from threading import Event
 
 from confluent_kafka import Message
@@ -17,17 +18,19 @@ from olstream.kafka.markers import last_markers
 from olstream.kafka.ownership import Ownership
 from olstream.kafka.scan import scan
 from olstream.kafka.topics import Topics, ensure_topics
+from olstream.record.connect import row_key
 from olstream.replay.history import whole_history
 from olstream.replay.refill import Mending
-from olstream.replay.terms import hand_over_terms
 from olstream.state.marker import Marker
 from olstream.state.parts import fit_keys
 from olstream.state.store import stale_entries
+from olstream.state.terms import stale_keys
 from olstream.worker.group import SESSION_MS, Group
 from olstream.worker.identity import worker_id
 from olstream.worker.recovery import Recovery, Settled
 from olstream.worker.start import FirstMessages, has_forwarded, routed_markers
 from olstream.worker.stats import Stats
+from olstream.worker.terms import live_rows
 from olstream.worker.transaction import Transaction
 
 _PATIENCE = SESSION_MS / 1000 + 3  # a killed worker stays in the group until its session ends
@@ -103,9 +106,7 @@ def rewind(cluster: Cluster, *, partial: bool = False, accept_rejects: bool = Fa
             before = {place: old.marker for place, old in settled.items() if old.marker}
             mending = Mending(cluster, topics, out, group.poll)
             rewound = mending.plan(before, rewound, partial)
-        _hand_over(sorted(published), ownership, cluster, out)
-        if job.output.table:
-            hand_over_terms(cluster, ownership, out)
+        _hand_over(cluster, ownership, out, sorted(published))
         commit(rewound)
         if mending:
             rewound = mending.carry_out(rewound, commit)
@@ -141,16 +142,24 @@ def _published_keys(cluster: Cluster) -> set[str]:
     return {key.decode(errors="replace") for key in keys if key}
 
 
-def _hand_over(keys: list[str], ownership: Ownership, cluster: Cluster, out: Transaction) -> None:
+def _hand_over(cluster: Cluster, ownership: Ownership, out: Transaction, keys: list[str]) -> None:
     """Tells each key's new partition of it, to refit or to tombstone. If that partition is not yet
-    known, nobody would tombstone the key later, so that is done now.
+    known, nobody would tombstone the key later, so that is done now. So it is for `NAME.terms`.
     """
-    homes = ownership.homes(keys).tolist()
-    placed = [(key, home) for key, home in zip(keys, homes, strict=True) if home >= 0]
-    stale = stale_entries(fit_keys(key for key, _ in placed))
-    out.send(cluster.job.state_topic, *stale, partitions=[home for _, home in placed])
-    adrift = [key.encode() for key, home in zip(keys, homes, strict=True) if home < 0]
-    out.send(cluster.job.output_topic, adrift, [None] * len(adrift))
+    job = cluster.job
+
+    def tell(owners: list[str], stored: list[bytes], topic: str, published: list[bytes]) -> None:
+        homes = ownership.homes(owners)
+        stale = stale_entries(list(compress(stored, homes >= 0)))
+        out.send(job.state_topic, *stale, partitions=homes[homes >= 0].tolist())
+        adrift = list(compress(published, homes < 0))
+        out.send(topic, adrift, [None] * len(adrift))
+
+    tell(keys, fit_keys(keys), job.output_topic, list(map(str.encode, keys)))
+    if job.output.table:
+        rows = live_rows(cluster)
+        published = [row_key(*row) for row in rows]
+        tell([key for key, _ in rows], stale_keys(rows), job.terms_topic, published)
 
 
 def _await(alone: Callable[[], bool], cluster: Cluster, worker: str) -> None:
