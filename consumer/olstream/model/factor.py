@@ -159,17 +159,21 @@ def include(fit: Fit, x: Floats, y: float, weight: float) -> float:
 def back_substitute(fit: Fit, v: Floats) -> None:
     """v ← R⁻¹ v, over the terms."""
     p = fit.terms
+    newest = v[p - 1]
     for i in range(p - 2, -1, -1):
         r = row_of(fit.r, p, i)
         # Two running sums, and the newest entry of v last, so that few additions wait on another.
         even, odd, j = v[i], 0.0, p - 1
-        while j > i + 1:
+        while j > i + 2:
             odd -= r[j] * v[j]
             even -= r[j - 1] * v[j - 1]
             j -= 2
-        if j > i:
+        if j == i + 2:
             odd -= r[j] * v[j]
-        v[i] = even + odd
+            even -= r[i + 1] * newest
+        else:
+            odd -= r[i + 1] * newest
+        v[i] = newest = even + odd
 
 
 @compiled

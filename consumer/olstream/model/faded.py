@@ -36,9 +36,8 @@ def note(fit: Fit, options: Options, fed: Floats, weight: float) -> bool:
             fed[j] = d
             continue
         added = weight * fit.z[j] * fit.z[j]
-        if added / d * _explained(fit, options, j) > ECHO * d and added > factor.noise_floor(
-            fit, j
-        ):
+        beyond_echo = added / d * _explained(fit, options, j) > ECHO * d
+        if beyond_echo and added > factor.noise_floor(fit, j):
             fed[j] = d
         unfed |= d < UNFED * fed[j]
     return unfed

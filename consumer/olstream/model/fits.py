@@ -179,7 +179,7 @@ class Fits:
         """The same bits as `update` gave for each slot's last row."""
         slots = self._existing(slots)
         out = np.empty((len(slots), self._columns))
-        log, blocks = self._alias_log(len(slots)), self.blocks.values()
+        log, blocks = self._alias_log(len(slots)), self._blocks
         self._report_slots(self._options, self._state, self._scratch, slots, out, log, *blocks)
         return Results(self.settings, out, aliases.entries(log))
 
@@ -233,9 +233,8 @@ class Fits:
         if self.row_width:
             self.kept.clear(slots)
             if rows is not None:
-                self.attach(
-                    slots, slots, self.kept.stage(rows, _array(counts, np.int64, len(slots)))
-                )
+                chains = self.kept.stage(rows, _array(counts, np.int64, len(slots)))
+                self.attach(slots, slots, chains)
 
     def attach(self, slots: Ints, owners: Ints, chains: Ints) -> None:
         """Give loaded slots their rows: chains from `kept.stage`, in order, and their owners."""

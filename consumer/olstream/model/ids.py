@@ -117,9 +117,8 @@ def _fate(fit: Fit, options: Options, kept: Kept, ledger: Ledger, name: Floats) 
         return ADDED, node
     same = True
     for j in range(kept.width - ID_WORDS):
-        ignored = j == kept.terms + pool.NUMBER or (
-            j == kept.terms + pool.WHEN and not ledger.dated
-        )
+        word = j - kept.terms
+        ignored = word == pool.NUMBER or (word == pool.WHEN and not ledger.dated)
         same &= ignored or row[j] == old[j]
     return (REPEATED if same else REPLACED), node
 

@@ -12,6 +12,7 @@ from types import FunctionType
 from typing import Any, cast
 
 import xxhash
+from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
@@ -76,3 +77,18 @@ def _disjoint(typing_context: Any) -> Any:
 # disjoint(): C's `restrict`, for every pointer that the calling function takes, in tuples too.
 # Without it each short loop starts by testing whether its pointers overlap.
 disjoint = cast(Callable[[], None], intrinsic(_disjoint))
+
+
+def _prefetch(typing_context: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flags = [ir.IntType(32)(flag) for flag in (1, 3, 1)]  # to write; into every cache; data
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in (*arguments, *flags)])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [arguments[0].type], kind)
+        builder.call(function, [*arguments, *flags])
+        return context.get_dummy_value()
+
+    return types.none(word), generate
+
+
+# prefetch(pointer): start to bring that word's line of memory into the cache.
+prefetch = cast(Callable[[Any], None], intrinsic(_prefetch))

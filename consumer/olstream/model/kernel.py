@@ -23,7 +23,7 @@ from olstream.model import (
 )
 from olstream.model import pool as rows
 from olstream.model.cells import CellTable, cell_at
-from olstream.model.jit import at, compiled, inlined
+from olstream.model.jit import at, compiled, inlined, prefetch
 from olstream.model.layout import (
     DOUBT,
     PREDICTION,
@@ -44,6 +44,14 @@ from olstream.model.report import report, report_covariance
 from olstream.model.results import ALIASES, COLLINEAR, DIAGNOSTICS, SCALARS
 
 _DIAGNOSTICS = len(DIAGNOSTICS)
+_CACHE_LINE, _MOST_FETCHED = 8, 192  # words
+
+
+@inlined
+def _fetch(head: Floats, width: int) -> None:
+    """Ask early for a key's words. Among many keys, memory takes longer than the update."""
+    for word in range(0, min(width, _MOST_FETCHED), _CACHE_LINE):
+        prefetch(at(head, word))
 
 
 @inlined
@@ -161,6 +169,8 @@ def update_rows(
     options, width = unpack(packed), state.shape[1]
     p, keeps = options.terms, not (pool is None and ledger is None)
     for i in range(start, len(slots)):
+        if i + 1 < len(slots):
+            _fetch(at(state, slots[i + 1] * width), width)
         fit = fit_at(at(state, slots[i] * width), p, at(scratch, 0))
         head = fit.head
         x, y, weight, time = at(xs, i * p), at(ys, i)[0], at(weights, i)[0], float(at(times, i)[0])

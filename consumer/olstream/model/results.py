@@ -67,9 +67,8 @@ class Results:
             whole.values[rows, :SCALARS], p = part.values[:, :SCALARS], part.settings.terms
             for name, section in part._sections.items():
                 if name == "covariance":
-                    whole._sections[name].reshape(-1, q, q)[rows, :p, :p] = section.reshape(
-                        -1, p, p
-                    )
+                    matrices = whole._sections[name].reshape(-1, q, q)
+                    matrices[rows, :p, :p] = section.reshape(-1, p, p)
                 else:
                     whole._sections[name][rows, : section.shape[1]] = section
         owners = np.concatenate(
