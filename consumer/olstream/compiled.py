@@ -66,6 +66,8 @@ def cached(function: Function, **options: Any) -> Function:
     Two processes that save different signatures of a function at once can swap their files.
     """
     dispatcher: Any = njit(function, **options)
+    # This would search every installed package for extensions of Numba, and none is used here.
+    dispatcher._compilation_chain_init_hook = lambda: None
     with contextlib.suppress(RuntimeError):  # there is nowhere to cache
         dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)

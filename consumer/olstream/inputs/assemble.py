@@ -44,7 +44,7 @@ def assemble(fields: Fields, table: Table, keys: Keys, stamps: Ints | None = Non
         weight = _weights(fields, table)
         times = _times(fields, table, stamps)
     blur = {"blur": formula.blur(table.data, x, y)} if formula.rough else {}
-    return finish(table, keys.texts, x, y, weight, times, _extra(fields, table) | blur)
+    return _finish(table, keys.texts, x, y, weight, times, _extra(fields, table) | blur)
 
 
 def _for_history(
@@ -65,7 +65,7 @@ def _for_history(
             _refuse_factor(table, name.strip(), *past.sources[name], values[name])
     weight, labels = _weights(fields, table), _extra(fields, table)
     y, table.alive = np.where(table.alive, 0.0, np.nan), placed
-    return finish(table, keys, x, y, weight, times, labels)
+    return _finish(table, keys, x, y, weight, times, labels)
 
 
 def _extra(fields: Fields, table: Table) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def _extra(fields: Fields, table: Table) -> dict[str, Any]:
     return extra | ({"tag": tag_column(table, fields.tagged)} if fields.tagged else {})
 
 
-def finish(
+def _finish(
     table: Table,
     keys: Texts,
     x: Floats,

@@ -38,11 +38,11 @@ def doubts(fields: Fields, table: Table, opening: bool = True) -> list[str]:
 
 
 def _ends(table: Table, column: Column) -> Iterator[tuple[Any, Reading]]:
-    usable = table.alive & ~table.unusable(column) if column in table.data else np.zeros(0)
-    if usable.any():
-        for i in (usable.argmax(), len(usable) - 1 - usable[::-1].argmax()):
-            with suppress(Refusal):
-                yield table.raw(int(i), column)
+    """The column's first usable cell, and its last."""
+    usable = (table.alive & ~table.unusable(column)).tobytes() if column in table.data else b""
+    for i in (usable.find(True), usable.rfind(True)) if True in usable else ():
+        with suppress(Refusal):
+            yield table.raw(i, column)
 
 
 def _of_epoch_numbers(table: Table, column: Column, opening: bool) -> Iterator[str]:

@@ -3,33 +3,45 @@
 import subprocess
 import sys
 import threading
-from itertools import count
+from functools import partial
+from itertools import count, islice
 
 import orjson
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from olstream.inputs.files.ahead import ahead
+from olstream.inputs.files.ahead import ahead, in_parallel
 
 
-def test_items_keep_their_order_and_an_error_its_place():
+@pytest.mark.parametrize("depth", [0, 3])
+def test_items_keep_their_order_and_an_error_its_place(depth):
     def failing():
         yield from range(20)
         raise OSError("the disk")
 
     seen = []
-    with pytest.raises(OSError, match="the disk"):
-        seen.extend(ahead(failing()))
+    with pytest.raises(OSError, match="the disk"), ahead(failing(), depth) as items:
+        seen.extend(items)
     assert seen == list(range(20))
 
 
 def test_stopping_early_reads_little_more_and_leaves_no_thread():
     endless, before = count(), set(threading.enumerate())
-    items = ahead(endless)
-    assert next(items) == 0
-    items.close()
+    with ahead(endless, 3) as items:
+        assert next(items) == 0
     assert next(endless) < 10
+    assert set(threading.enumerate()) <= before
+
+
+def test_parallel_calls_keep_their_order_and_wait_for_the_first_to_be_used():
+    endless, before = count(), set(threading.enumerate())
+    asked = []
+    results = in_parallel((asked.append(i) or partial(abs, -i) for i in endless), 4)
+    assert (next(results), asked) == (0, [0])
+    assert list(islice(results, 20)) == list(range(1, 21))
+    results.close()
+    assert len(asked) <= 24
     assert set(threading.enumerate()) <= before
 
 

@@ -138,3 +138,60 @@ def test_observations_carry_every_column_and_the_jobs_names(tmp_path):
 def test_a_timed_job_needs_a_time_column(tmp_path):
     with pytest.raises(OlstreamError, match=r"input\.time"):
         read(save(tmp_path, CLEAN), job_for("qty ~ price", {"half_life": "1d"}))
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "value"),
+    [
+        ("0.5", "NA", "x is missing"),
+        ("0.5", "NaN", "x is missing"),
+        ("0.5", '""', "x is missing"),
+        ("0.5", " 2.5 ", 2.5),
+        ("0.5", '"1,234.5"', 1234.5),
+        ("0.5", "(2.5)", -2.5),
+        ("0.5", "1e400", "x: "),
+        ("5", "0x1F", 'x: "0x1F" is not a number'),
+        ("5", "+7", 7),
+        ("5", "2.25", 2.25),
+        ("5", "99999999999999999999", 1e20),
+    ],
+)
+def test_an_odd_cell_deep_in_a_column_of_plain_numbers(usual, odd, value, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_CHUNK", 40)
+    plain = f"1,{usual}\n" * 100
+    path = save(tmp_path, f"y,x\n{plain}2,{odd}\n{plain}")
+    found, _, rejects = read(path, job_for("y ~ x - 1"))
+    assert [x for *_, x, y in found if y == 1] == [[float(usual)]] * 200
+    if isinstance(value, str):
+        assert [(r.source, r.reason[: len(value)]) for r in rejects] == [(102, value)]
+    else:
+        assert (found[100][2], rejects) == ([value], [])
+
+
+def test_what_is_no_row_is_noticed_deep_among_plain_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_CHUNK", 40)
+    plain, job = "0.5,0.25\n" * 100, job_for("`2020` ~ `2019`")
+    _, lines, rejects = read(save(tmp_path, f"2019,2020\n{plain},\n{plain}"), job)
+    assert (lines, rejects) == ([*range(2, 102), *range(103, 203)], [])
+    with pytest.raises(OlstreamError, match="line 102: a second table"):
+        read(save(tmp_path, f"2019,2020\n{plain}2019,2020\n{plain}"), job)
+    _, lines, rejects = read(save(tmp_path, f"x,y\n{plain},\n{plain}"), job_for("y ~ x"))
+    assert (len(lines), rejects) == (200, [])
+
+
+def test_a_wide_whole_number_keeps_its_digits_deep_in_a_column_of_decimals(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_CHUNK", 40)
+    path = save(tmp_path, "y,a,b\n" + "1,0.5,0.5\n" * 100 + f"1,{2**60 + 3},{2**60}\n")
+    found, _, _ = read(path, job_for("y ~ I(a - b) - 1"))
+    assert found[-1][2] == [3]
+
+
+def test_cells_of_many_lines_may_span_many_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_CHUNK", 20)
+    notes = ['"' + "9,9,x\n" * (i % 17) + '"' for i in range(60)]
+    text = "y,x,note\n" + "".join(f"{i},{i}.5,{note}\n" for i, note in enumerate(notes))
+    found, lines, rejects = read(save(tmp_path, text), job_for("y ~ x - 1"))
+    assert ([(x, y) for *_, x, y in found], rejects) == ([([i + 0.5], i) for i in range(60)], [])
+    assert [text.split("\n")[line - 1].split(",")[1] for line in lines] == [
+        f"{i}.5" for i in range(60)
+    ]

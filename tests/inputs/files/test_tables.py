@@ -134,3 +134,17 @@ def test_a_folder_of_parquet_is_one_table_with_its_partitions_as_columns(tmp_pat
     (tmp_path / "sales" / "_delta_log").mkdir()
     with pytest.raises(OlstreamError, match="Delta Lake"):
         list(read_rows(job, tmp_path / "sales"))
+
+
+def test_a_category_called_average_loses_no_row_that_is_near_the_mean(read):
+    rows = [("Good", 7, 2), ("Average", 1, 9), ("Average", 2, 30), ("Average", 9, 1)]
+    rows += [("Average", 6, 8), ("Below average", 5, 3), ("Poor", 5, 3)]  # x has had a mean of 5
+    text = "state,x,y\n" + "".join("{},{},{}\n".format(*row) for row in rows)
+    found, refused = read(text + "Total,35,56\n")
+    assert (found, refused) == ([row[1:] for row in rows], [9])
+
+
+def test_the_average_of_each_group_is_left_out(read):
+    groups = [f"a,{i},2\nb,{i + 2},6\nAverage,{i + 1},4\n" for i in range(0, 60, 10)]
+    found, refused = read("item,x,y\n" + "".join(groups))
+    assert (len(found), refused) == (12, list(range(4, 20, 3)))

@@ -1,10 +1,10 @@
-"""CSV and TSV text as columns of strings, with each row's line number."""
+"""CSV and TSV text as columns, with each row's line number."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import NamedTuple, NoReturn, TextIO
 
 import numpy as np
@@ -15,26 +15,31 @@ import pyarrow.csv
 from olstream import limits
 from olstream.arrays import Ints, Mask
 from olstream.errors import OlstreamError
+from olstream.formula.wide import WIDE
+from olstream.inputs.files.ahead import in_parallel
 from olstream.inputs.files.header import Header, has_figure
 from olstream.inputs.files.spelling import NO_VALUE
-from olstream.inputs.files.totals import labelled_lines
-from olstream.inputs.formats.arrow import as_mask, one_array
+from olstream.inputs.files.totals import Labels, labels
+from olstream.inputs.formats.arrow import as_mask, as_numpy, one_array
 from olstream.inputs.rows import Reject
 
-_CHUNK = 2**20
+_CHUNK = 2**20  # characters
+_ROWS, _MOST_MEGABYTES = 50_000, 4  # in a chunk after the first
+_AHEAD = 6  # chunks
+_TEXT = pa.string()
 _EMPTY_ROW = re.compile(r'\n[,;|\t" ]*\n')
 
 
 class Chunk(NamedTuple):
     columns: pa.Table
     lines: Ints
-    labelled: Mask  # the rows that have a word such as Total
+    labels: Labels
     rejects: list[Reject]  # the lines that are no rows
 
 
-def read_text(file: TextIO) -> str:
-    """About a megabyte, ending with a whole line."""
-    text = file.read(_CHUNK)
+def read_text(file: TextIO, megabytes: int = 1) -> str:
+    """About that much, ending with a whole line."""
+    text = file.read(megabytes * _CHUNK)
     rest = file.readline(limits.MESSAGE_BYTES)
     if len(rest) == limits.MESSAGE_BYTES:
         raise OlstreamError(f"a line is over the limit of {limits.MESSAGE_BYTES:,} characters")
@@ -42,34 +47,86 @@ def read_text(file: TextIO) -> str:
     return text if text.endswith("\n") or not text else text + "\n"
 
 
-def chunks(file: TextIO, text: str, header: Header, keep: dict[int, str]) -> Iterator[Chunk]:
-    """`text` and then the rest of the file. `keep` names the columns to read, by position."""
-    line, outline = header.line + 1, _Outline()
-    while text or (text := read_text(file)):
-        count = text.count("\n")
-        columns = None if outline.unsettled else _regular(text, count, header, keep)
-        if columns is not None:
+def chunks(
+    file: TextIO, text: str, header: Header, keep: dict[int, str], plain: Mapping[str, pa.DataType]
+) -> Iterator[Chunk]:
+    """`text` and then the rest of the file. `keep` names the columns to read, by position.
+
+    They come as text, but for those in `plain`, which come as its type of number if they can. The
+    caller may change `plain` between chunks.
+    """
+
+    def parsed(text: str, plain: Mapping[str, pa.DataType]) -> tuple[str, pa.Table | None]:
+        return text, _regular(text, header, keep, plain)
+
+    calls = (partial(parsed, text, dict(plain)) for text in _texts(file, text))
+    parts = in_parallel(calls, _AHEAD if file.seekable() else 1)
+    line, outline, rest = header.line + 1, _Outline(), ""
+    while part := parsed(rest, plain) if rest else next(parts, None):
+        text, columns = part
+        if columns is not None and not outline.unsettled:
+            count, rest = len(columns), ""
             lines, rejects = np.arange(line, line + count), list[Reject]()
             outline.run += count
         else:
-            source = _Lines(text, count, file, line, header.separator)
+            source = _Lines(text, (later for later, _ in parts), line, header.separator)
             columns, lines, rejects = _irregular(source, header, keep, outline)
-            count = source.read
-        _refuse_repeated_header(columns, lines, [header.names[at] for at in keep])
-        yield Chunk(columns, lines, np.isin(lines, labelled_lines(text, line)), rejects)
-        line, text = line + count, ""
+            count, rest = source.read, source.rest()
+        if (repeats := _rows_of(columns, [header.names[at] for at in keep])).any():
+            _second_table(lines[repeats.argmax()])
+        yield Chunk(columns, lines, labels(text, lines - line), rejects)
+        line += count
 
 
-def _regular(text: str, count: int, header: Header, keep: dict[int, str]) -> pa.Table | None:
+def _texts(file: TextIO, text: str) -> Iterator[str]:
+    """`text` and then the rest of the file, in larger parts if its lines are long."""
+    megabytes = _ROWS * len(text) // (_CHUNK * (text.count("\n") + 1))
+    while text or (text := read_text(file, min(max(megabytes, 1), _MOST_MEGABYTES))):
+        yield text
+        text = ""
+
+
+def _regular(
+    text: str, header: Header, keep: dict[int, str], plain: Mapping[str, pa.DataType]
+) -> pa.Table | None:
     """Arrow's parser, where each line is one whole row, as it cannot tell a row's line."""
-    spaced = " " in text and header.separator + ' "' in text  # one character is found far sooner
-    if spaced or _EMPTY_ROW.search("\n" + text):
+    if _has(text, header.separator + ' "'):
         return None
+    types = {  # a repeated header would pass for numbers in a column named by one
+        at: _TEXT if has_figure([header.names[at]]) else plain.get(name, _TEXT)
+        for at, name in keep.items()
+    }
+    # Arrow takes 0x1F for a whole number, and rounds a wide whole number in a column of floats.
+    hexadecimal = pa.int64() in types.values() and (_has(text, "0x") or _has(text, "0X"))
+    table = _parse(text, header, types) if plain and not hexadecimal else None
+    if table is None or any(map(_is_wide, table.columns)):
+        table = _parse(text, header, dict.fromkeys(keep, _TEXT))
+    if table is None:
+        return None
+    if _rows_of(table, [""] * len(keep)).any() and _EMPTY_ROW.search("\n" + text):
+        return None
+    return table.rename_columns(list(keep.values()))
+
+
+def _has(text: str, word: str) -> bool:
+    return all(letter in text for letter in word) and word in text  # a letter is found far sooner
+
+
+def _is_wide(cells: pa.ChunkedArray) -> bool:
+    if cells.type != pa.float64():
+        return False
+    numbers = as_numpy(one_array(cells), np.float64, 0)
+    return not -WIDE < numbers.min() <= numbers.max() < WIDE
+
+
+def _parse(text: str, header: Header, types: dict[int, pa.DataType]) -> pa.Table | None:
+    """None unless there is a row for each line, and each cell is of its column's type."""
     width = len(header.names)
     probe = header.separator.join("0" * width) + "\n"  # a quote left open swallows this row
+    data = (text + probe).encode(errors="surrogateescape")
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(data := (text + probe).encode(errors="surrogateescape")),
+            pa.BufferReader(data),
             pyarrow.csv.ReadOptions(
                 use_threads=False,
                 block_size=len(data) + 1,
@@ -78,23 +135,35 @@ def _regular(text: str, count: int, header: Header, keep: dict[int, str]) -> pa.
             pyarrow.csv.ParseOptions(delimiter=header.separator),
             pyarrow.csv.ConvertOptions(
                 check_utf8=not text.isascii(),
-                column_types={str(i): pa.string() for i in keep},
-                include_columns=list(map(str, keep)),
+                column_types={str(at): kind for at, kind in types.items()},
+                include_columns=list(map(str, types)),
+                null_values=["", *NO_VALUE],
             ),
         )
     except pa.ArrowInvalid:
         return None
-    return table[:count].rename_columns(list(keep.values())) if len(table) == count + 1 else None
+    lines = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    return table[:-1] if len(table) == lines else None
 
 
 class _Lines:
     """The rows that start in a chunk, each with its line. The last may end after the chunk."""
 
-    def __init__(self, text: str, count: int, file: TextIO, first: int, separator: str) -> None:
-        more = iter(lambda: file.readline(limits.MESSAGE_BYTES), "")
-        source = chain(io.StringIO(text, "\n"), more, iter(_unclosed, None))
-        self._reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
-        self._count, self._first = count, first
+    def __init__(self, text: str, later: Iterator[str], first: int, separator: str) -> None:
+        self._text, self._later = io.StringIO(text, "\n"), later
+        self._reader = csv.reader(self._lines(), delimiter=separator, skipinitialspace=True)
+        self._count, self._first = text.count("\n"), first
+
+    def _lines(self) -> Iterator[str]:
+        yield from iter(self._text.readline, "")
+        for text in self._later:
+            self._text = io.StringIO(text, "\n")
+            yield from iter(self._text.readline, "")
+        raise csv.Error
+
+    def rest(self) -> str:
+        """What the last row has left of a later chunk."""
+        return self._text.read()
 
     @property
     def read(self) -> int:
@@ -108,10 +177,6 @@ class _Lines:
             except csv.Error:
                 problem = f"line {line}: a quote is never closed, or a cell is huge"
                 raise OlstreamError(problem) from None
-
-
-def _unclosed() -> str:
-    raise csv.Error
 
 
 class _Outline:
@@ -162,13 +227,16 @@ def _irregular(
     return pa.Table.from_arrays(columns, list(keep.values())), np.array(lines, np.int64), rejects
 
 
-def _refuse_repeated_header(columns: pa.Table, lines: Ints, names: list[str]) -> None:
-    repeats = np.ones(len(lines), np.bool_)
-    for cells, name in zip(columns.columns, names, strict=True):
-        repeats &= as_mask(pc.equal(pc.utf8_trim_whitespace(one_array(cells)), name))
-        if not repeats.any():
-            return
-    _second_table(lines[repeats.argmax()])
+def _rows_of(columns: pa.Table, words: list[str]) -> Mask:
+    """The rows that have just these words, one in each column. A null number counts as ""."""
+    same = np.ones(len(columns), np.bool_)
+    for cells, word in zip(columns.columns, words, strict=True):
+        if cells.type != _TEXT and same.any():
+            same &= word == "" and as_mask(one_array(cells).is_null())
+    for cells, word in zip(columns.columns, words, strict=True):
+        if cells.type == _TEXT and same.any():
+            same &= as_mask(pc.equal(pc.utf8_trim_whitespace(one_array(cells)), word))
+    return same
 
 
 def _second_table(line: int) -> NoReturn:

@@ -24,7 +24,6 @@ from olstream.inputs.decode import json_reader
 from olstream.inputs.doubts import doubts
 from olstream.inputs.fields import Fields, Readings
 from olstream.inputs.files import delimited
-from olstream.inputs.files.ahead import ahead
 from olstream.inputs.files.columns import choose, names_of, spellings
 from olstream.inputs.files.header import find_header
 from olstream.inputs.files.order import TimeOrder
@@ -55,7 +54,7 @@ class Columns:
     """The rows of a file that is a table. Calling it gives them as documents."""
 
     understood: pa.Table
-    written: pa.Table  # as the file has them, which for CSV is text
+    written: pa.Table  # as the file has them, which for CSV is text if `everything` was read
 
     def __call__(self) -> list[Any]:
         return _documents(self.understood)
@@ -200,14 +199,13 @@ def _delimited(
     keep = choose(readings, header.names, flat=True, everything=everything)
     speller = Speller(header.separator, spellings(fields, readings) if fields else {})
     numbers, totals = [c for c in readings if c.kind == "number" and not c.length], Totals()
-    chunks = delimited.chunks(file, text, header, keep)
-    for chunk in ahead(chunks) if file.seekable() else chunks:
+    for chunk in delimited.chunks(file, text, header, keep, {} if everything else speller.plain):
         columns = speller.clean(chunk.columns, chunk.lines)
         table = arrow_table(columns, readings, chunk.lines)
         table.explain = _missing_as_in_files(table.explain)
         table.rejects += chunk.rejects
         table.refuse(
-            totals.among([table.data[column] for column in numbers], chunk.labelled),
+            totals.among([table.data[column] for column in numbers], chunk.labels, len(table)),
             lambda i: Refusal("syntax", "it is a total of the rows above, and no observation"),
         )
         written = chunk.columns.rename_columns([header.names[at] for at in keep])

@@ -33,6 +33,7 @@ _NUMBER = {  # decimal mark -> a number written with it
 _ACCOUNTING = r"^\(([0-9][0-9., ]*)\)$|^([0-9][0-9., ]*)-$"  # (2.5) and 2.5- are negative
 _EITHER = r"^[+\-−]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _CURRENCIES = "$€£¥₹"
+_ENOUGH = 200  # if most of a column's first cells need one decimal mark, the rest are not asked
 _AGREEMENT = 0.9  # the share of an unasked column's cells that must be numbers
 
 
@@ -55,41 +56,44 @@ class Speller:
         self._expected, self._spellings = expected, dict(expected)
         self._marks: dict[str, str] = {}
         self._currencies: dict[str, str] = {}
-        self._untidy: set[str] = set()
         self._dates: dict[str, Dates] = {}
+        # The columns whose last cells were bare numbers or NO_VALUE, which a parser can convert.
+        self.plain: dict[str, pa.DataType] = {}
 
     def clean(self, table: pa.Table, lines: Ints) -> pa.Table:
-        """Missing values become null."""
+        """Missing values become null. Columns that are numbers already stay as they are."""
         columns, numbers = {}, {}
         for name in table.column_names:
-            cells = one_array(table[name])
-            if (plain := self._plain_numbers(name, cells)) is not None:
-                columns[name] = plain
+            columns[name] = cells = one_array(table[name])
+            if cells.type != pa.string():
                 continue
-            cells = pc.utf8_trim_whitespace(cells)
             if name not in self._spellings and (found := _surmise(cells)):
                 self._spellings[name] = found
             kind, levels, no_value = self._spellings.get(name, Spelling("text"))
-            cells = only(cells, ~as_mask(pc.is_in(cells, pa.array(["", *no_value]))))
             if kind == "number":
-                numbers[name] = cells = self._bare(name, cells)
+                columns[name] = numbers[name] = self._bare(name, _values(cells, no_value))
             elif kind == "time":
-                cells = self._times(name, cells, lines)
-            elif levels or not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
-                cells = _labels(cells, levels)
-            columns[name] = cells
+                columns[name] = self._times(name, _values(cells, no_value), lines)
+            else:
+                columns[name] = _labels(cells, levels, no_value)
         unsure = self._find_marks({n: c for n, c in numbers.items() if n not in self._marks}, lines)
         for name in numbers.keys() - unsure:
-            columns[name] = _numbers(numbers[name], self._marks.get(name, "."))
+            columns[name] = self._numbers(name, numbers[name])
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
-    def _plain_numbers(self, name: str, cells: Array) -> Array | None:
-        """The short way, for a column that has shown a decimal point and has nothing to mend."""
-        if self._marks.get(name) == "." and name not in self._untidy:
-            with suppress(pa.ArrowInvalid):
-                return _cast(cells)
-            self._untidy.add(name)
-        return None
+    def _numbers(self, name: str, cells: Array) -> Array:
+        """Numbers or booleans if every cell is one, and otherwise text."""
+        mark = self._marks.get(name, ".")
+        self.plain.pop(name, None)
+        try:
+            numbers = _cast(cells if mark == "." else _swap_marks(cells))
+        except pa.ArrowInvalid:
+            return _mended(cells, mark)
+        usual = tuple(self._spellings[name].no_value) == NO_VALUE
+        if mark == "." and usual and not self._currencies.get(name):
+            # Until a column has shown its mark, a point in it is for `_find_marks` to judge.
+            self.plain[name] = pa.float64() if name in self._marks else pa.int64()
+        return numbers
 
     def _bare(self, name: str, cells: Array) -> Array:
         """Without the column's currency sign. A cell in another currency stays no number."""
@@ -105,11 +109,11 @@ class Speller:
         """A column's decimal mark is the one its own values need, or else the other columns'."""
         open_questions, unsure = {}, set()
         for name, cells in columns.items():
-            if not _matches(cells, "[.,]").any():
-                continue
-            cells = pc.replace_substring_regex(cells, _ACCOUNTING, r"\1\2")
-            point, comma = (_matches(cells, _NUMBER[mark]) for mark in ".,")
-            lead = np.count_nonzero(point & ~comma) - np.count_nonzero(comma & ~point)
+            if 2 * abs(lead := _lead(cells[:_ENOUGH])) <= _ENOUGH:
+                if not _matches(cells, "[.,]").any():
+                    continue
+                cells = pc.replace_substring_regex(cells, _ACCOUNTING, r"\1\2")
+                lead = _lead(cells)
             if lead:
                 self._marks[name] = "." if lead > 0 else ","
             elif (either := _matches(cells, _EITHER)).any():
@@ -146,9 +150,15 @@ class Speller:
             ) from None
 
 
+def _values(cells: Array, no_value: Sequence[str]) -> Array:
+    """Trimmed, and null where they are missing."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return only(cells, ~as_mask(pc.is_in(cells, pa.array(["", *no_value]))))
+
+
 def _surmise(cells: Array) -> Spelling | None:
     """None while the column has had no value."""
-    cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(["", *NO_VALUE]))))[:2000]
+    cells = _values(cells, NO_VALUE).drop_null()[:2000]
     if not len(cells):
         return None
     bare = pc.replace_substring_regex(cells, f"[{_SPACES}]?[{_CURRENCIES}][{_SPACES}]?", "")
@@ -168,11 +178,18 @@ def _matches(cells: Array, pattern: str) -> Mask:
     return as_mask(pc.match_substring_regex(cells, pattern))  # type: ignore[no-any-return]
 
 
-def _numbers(cells: Array, mark: str) -> Array:
-    """Numbers or booleans if every cell is one, and otherwise text."""
-    if mark == ".":
-        with suppress(pa.ArrowInvalid):
-            return _cast(cells)
+def _lead(cells: Array) -> int:
+    """How many more of the cells need a decimal point than a decimal comma."""
+    point, comma = (_matches(cells, _NUMBER[mark]) for mark in ".,")
+    return int(np.count_nonzero(point & ~comma) - np.count_nonzero(comma & ~point))
+
+
+def _swap_marks(cells: Array) -> Array:
+    """A decimal comma becomes a point, and a point what no number has."""
+    return pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
+
+
+def _mended(cells: Array, mark: str) -> Array:
     if _matches(cells, "(?i)^(true|false)$").sum() == len(cells) - cells.null_count:
         return cells.cast(pa.bool_())
     cells = pc.replace_substring_regex(cells, _ACCOUNTING, r"-\1\2")
@@ -197,12 +214,14 @@ def _cast(cells: Array) -> Array:
     return cells if wide and _matches(cells, "^[+-]?[0-9]{16,}$").any() else numbers
 
 
-def _labels(cells: Array, levels: Sequence[Level]) -> Array:
+def _labels(cells: Array, levels: Sequence[Level], no_value: Sequence[str]) -> Array:
     """Text that looks the same is the same, and a declared level goes by any case."""
-    folded = {fold(level): level for level in levels if isinstance(level, str)}
-    if len(folded) < len(levels):  # they are not text, or only case tells some apart
-        return cells
     coded = cells.dictionary_encode()
-    texts = [normalize("NFC", t).replace("\u00a0", " ") for t in coded.dictionary.to_pylist()]
-    spelled = [folded.get(fold(text), text) for text in texts] if folded else texts
-    return pa.array(spelled, pa.string()).take(coded.indices)
+    words = _values(coded.dictionary, no_value)
+    folded = {fold(level): level for level in levels if isinstance(level, str)}
+    distinct = len(folded) == len(levels)  # or they are not text, or only case tells some apart
+    if distinct and (levels or not pc.all(pc.string_is_ascii(words), min_count=0).as_py()):
+        texts = [t and normalize("NFC", t).replace("\u00a0", " ") for t in words.to_pylist()]
+        spelled = [t and folded.get(fold(t), t) for t in texts] if folded else texts
+        words = pa.array(spelled, pa.string())
+    return cells if words.equals(coded.dictionary) else words.take(coded.indices)

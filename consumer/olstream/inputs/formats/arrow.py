@@ -50,13 +50,12 @@ def arrow_table(
     arrays = {column: locate(columns, column, reading) for column, reading in readings.items()}
 
     def raw(i: int, column: Column) -> tuple[Any, Reading]:
-        array = arrays[column]
+        if (array := arrays[column]) is None:
+            return MISSING, readings[column]
         try:
-            return MISSING if array is None else _for_python(array[i : i + 1])[0].as_py(), readings[
-                column
-            ]
+            return _for_python(array[i : i + 1])[0].as_py(), readings[column]
         except (ValueError, ArithmeticError, LookupError):
-            raise Refusal("type", f"{column}: its {array.type} value cannot be read") from None  # type: ignore[union-attr]
+            raise Refusal("type", f"{column}: its {array.type} value cannot be read") from None
 
     def explain(i: int, column: Column) -> Refusal:
         try:
