@@ -15,7 +15,7 @@ JOBS = {
     "found levels": ("y ~ a * g", {"input": AUTO}),
     "found levels and lags": ("y ~ lag(a) + g", {"input": AUTO}),
     "listed levels": ("y ~ a + g", {"input": {"fields": {"g": {"levels": ["u", "v", "x", "z"]}}}}),
-    "calendar": ("y ~ a + epoch(t)", {"input": {"where": "b > -1"}, "model": {"weight": "w"}}),
+    "filtered": ("y ~ a + hour(t)", {"input": {"where": "b > -1"}, "model": {"weight": "w"}}),
     "compound key": ("y ~ a - 1", {"input": {"key": ["k", "g"]}, "output": {"min_rows": 3}}),
     "carried": ("y ~ a", {"output": {"carry": ["g", "i"], "table": True, "emit": "latest"}}),
     "forgetting": ("y ~ a + b", {"state": {"forget_after": "1d"}, "model": {"half_life": 50}}),
