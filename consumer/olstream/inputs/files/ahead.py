@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
@@ -32,7 +32,7 @@ def ahead(items: Iterator[Item], depth: int) -> Iterator[Iterator[Item]]:
         thread.shutdown(cancel_futures=True)
 
 
-def in_parallel(calls: Iterator[Callable[[], Item]], depth: int) -> Iterator[Item]:
+def in_parallel(calls: Iterator[Callable[[], Item]], depth: int) -> Generator[Item, None, None]:
     """Their results, in order. Once the first has been used, up to `depth` are made at a time."""
     with ThreadPoolExecutor(min(depth, os.cpu_count() or 1), "olstream-parse") as threads:
         pending = deque(map(threads.submit, islice(calls, 1)))
