@@ -49,6 +49,9 @@ class FaultyProducer:
     def __getattr__(self, name):
         return getattr(self._producer, name)
 
+    def __len__(self):
+        return len(self._producer)
+
     def produce(self, topic, value, key=None, *arguments, **options):
         self._producer.produce(topic, value, key, *arguments, **options)
         state = "marker" if key == MARKER_KEY else "state"

@@ -96,7 +96,7 @@ def test_the_others_equal_a_batch_fit_across_restarts(pair, tmp_path):
     frame.to_parquet(tmp_path / "rows.parquet")
     (rows,), encode = read_rows(job, tmp_path / "rows.parquet"), JsonEncoder(job).encode
     rows.source = rows.source - 1  # as offsets
-    whole = encode(Engine(job, 0).apply(rows))
+    whole = list(encode(Engine(job, 0).apply(rows)))
 
     saved, log, pieces = Saved(Engine(job, 0)), [], []
     for n, part in enumerate(np.array_split(np.arange(len(rows)), 11)):

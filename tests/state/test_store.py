@@ -48,6 +48,29 @@ def test_a_restart_after_any_row_changes_no_bit():
         saved = loaded(Engine(job), log, marker_of(saved))
 
 
+def test_a_journal_of_many_small_entries_restores_though_its_columns_change():
+    job, rows, log = make_job(), make_rows(300, keys=300), []
+    rows.key_index = np.arange(300) % 250
+    saved = Saved(Engine(job))
+    for at in range(len(rows)):
+        row = rows.take(slice(at, at + 1))
+        if at >= 200:  # as when `output.carry` is edited
+            row.extra = {"more": np.array(["text"], object)}
+        commit(saved, row, log)
+    assert sum(key[:1] == b"j" for key in compacted(log)) > 200
+    engines = saved.engine, loaded(Engine(job), log, marker_of(saved)).engine
+    names = list(saved.engine.slots.index)
+    before, after = (next(e.latest(e.slots.find(names))).table.tobytes() for e in engines)
+    assert before == after
+
+
+def test_a_marker_names_its_format_and_leaves_out_its_defaults():
+    marker = marker_of(Saved(Engine(make_job()))).model_copy(update={"checksum": 2**64 - 1})
+    assert Marker.decode(marker.encode()) == marker
+    assert marker.encode().startswith(b'{"version":2,')
+    assert b"rebuilding" not in marker.encode()
+
+
 def test_any_missing_or_altered_record_is_noticed():
     job = make_job(model={"window": 70}, state={"forget_after": "1h"})
     saved, rows, log = Saved(Engine(job)), make_rows(400), []

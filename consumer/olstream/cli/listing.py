@@ -1,7 +1,7 @@
 """Which of the keys' latest records `show` and `fit` list, in what order, and in what form."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from itertools import chain, islice
@@ -57,7 +57,7 @@ class Listing:
     csv: bool = False
     output: Path | None = None
 
-    def print(self, job: Job, batches: Iterable[list[bytes]], one: bool = False) -> None:
+    def print(self, job: Job, batches: Iterable[Sequence[bytes]], one: bool = False) -> None:
         """`batches` are JSON records. With `one`, a terminal gets a regression table."""
         if self != Listing():
             records = self._chosen(map(orjson.loads, chain.from_iterable(batches)))

@@ -93,7 +93,7 @@ def print_json(value: object) -> None:
         abandon_stdout()
 
 
-def write_lines(lines: list[bytes]) -> None:
+def write_lines(lines: Sequence[bytes]) -> None:
     if lines:
         sys.stdout.buffer.write(b"\n".join([*lines, b""]))
         sys.stdout.buffer.flush()

@@ -1,6 +1,6 @@
 """Printing coefficient records: JSON Lines in a pipe, and a table on a terminal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import orjson
@@ -16,7 +16,7 @@ _ALARMS = {"drift_alarm": "drift", "heteroscedasticity_alarm": "variance"}
 _ALARMS |= {"autocorrelation_alarm": "autocorr"}
 
 
-def print_records(batches: Iterable[list[bytes]]) -> None:
+def print_records(batches: Iterable[Sequence[bytes]]) -> None:
     """Each batch is printed as it comes."""
     layout: _Layout | None = None
     for batch in filter(None, batches):

@@ -30,11 +30,6 @@ class Placed:
         if not which.all():
             self.rows, self.slots = self.rows.take(which), self.slots[which]
 
-    def skip(self, which: Mask, why: str) -> None:
-        if count := int(np.count_nonzero(which)):
-            self.skipped[why] += count
-            self.keep(~which)
-
     def refuse(self, which: Mask, code: str, reason: Callable[[int], str]) -> None:
         """`reason` is given a row's index."""
         self.note(which, code, reason)

@@ -15,7 +15,15 @@ from olstream.inputs.fields import Fields, Readings
 from olstream.inputs.formats import connect
 from olstream.inputs.formats.json import Layout, json_table, parse_json
 from olstream.inputs.ids import NO_ID, Ids, key_digests, refuse_tombstones
-from olstream.inputs.keys import Keys, each_distinct, field_keys, join_key, text_keys, whole_keys
+from olstream.inputs.keys import (
+    NO_KEY,
+    Keys,
+    each_distinct,
+    field_keys,
+    join_key,
+    text_keys,
+    whole_keys,
+)
 from olstream.inputs.pack import Forwarded
 from olstream.inputs.rows import Messages, Rows
 from olstream.inputs.table import Table
@@ -154,7 +162,7 @@ def _json_key(key: bytes | None) -> str:
 def _key_text(document: Any, hints_at: Callable[[Path], connect.Hints | None]) -> str:
     """A structured key is its members' values, in the order of their names."""
     if document is None:
-        raise Refusal("key", "the message has no key; to use a field, set input.key")
+        raise Refusal("key", NO_KEY)
     members: list[tuple[Path, Any]] = [((), document)]
     if isinstance(document, dict) and document:
         members = [((name,), document[name]) for name in sorted(document)]

@@ -12,7 +12,7 @@ from olstream.formula import Column, Texts
 from olstream.inputs.table import Table, spread
 from olstream.inputs.values import Refusal, show
 
-_NO_KEY = "the message has no key; to use a field, set input.key"
+NO_KEY = "the message has no key; to use a field, set input.key"
 WHOLE_KEY_BYTES = {"long": 8, "integer": 4}  # as Java's LongSerializer and IntegerSerializer write
 
 
@@ -85,7 +85,7 @@ def text_keys(keys: list[Any], rekeyed: bool) -> Keys:
 
     def read(key: bytes | None) -> str:
         if key is None:
-            raise Refusal("key", _NO_KEY)
+            raise Refusal("key", NO_KEY)
         with suppress(UnicodeDecodeError):
             if rekeyed or not key.startswith((b"\0", b"\1")):
                 return key.decode()
@@ -108,7 +108,7 @@ def whole_keys(keys: list[Any], form: str) -> Keys:
 
     def read(key: bytes | None) -> str:
         if key is None:
-            raise Refusal("key", _NO_KEY)
+            raise Refusal("key", NO_KEY)
         if len(key) != WHOLE_KEY_BYTES[form]:
             raise Refusal("key", f"the message key {show(key)} is no {form}; see input.key_format")
         return str(int.from_bytes(key, signed=True))

@@ -135,9 +135,9 @@ class Forwarded(Messages):
         entries.headers = lambda: headers
         return entries
 
-    def column(self, name: str, blank: Any = None) -> list[Any]:
+    def column(self, name: str) -> list[Any]:
         """One of the packs' lists, or their `kinds`, for all the entries."""
-        parts = (getattr(pack, name) or [blank] * len(pack) for pack in self.packs)
+        parts = (getattr(pack, name) or [None] * len(pack) for pack in self.packs)
         return list(chain.from_iterable(parts))
 
     def each_entry(self, of_packs: Any) -> Ints:

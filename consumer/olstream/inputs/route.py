@@ -15,7 +15,7 @@ from olstream.inputs.decode import Decoder
 from olstream.inputs.keys import Keys
 from olstream.inputs.pack import picker
 from olstream.inputs.rows import Messages, Reject
-from olstream.inputs.table import Table, spread
+from olstream.inputs.table import Table
 from olstream.partitioners import partitions_of
 
 
@@ -55,9 +55,7 @@ class Router:
 
     def _by_message_key(self, messages: Messages) -> Routed:
         keys, values = self._decoder.message_keys(messages), messages.values
-        usable = np.ones(len(values), bool)
-        if keys.explain:
-            usable = spread(keys.texts, list(map(bool, keys.texts.values)))
+        usable = keys.usable(len(values))
         if not all(values) or max(map(len, values), default=0) > limits.MESSAGE_BYTES:  # type: ignore[arg-type]
             usable &= [v is not None and len(v) <= limits.MESSAGE_BYTES for v in values]
         routed = self._whole(messages, keys, np.flatnonzero(usable))
@@ -73,15 +71,15 @@ class Router:
         tables = self._decoder.keyed(self._read, messages, bool(self._fields.key))
         for table, keys in tables:
             if keys.explain and self._fields.where:
-                keyless = spread(keys.texts, [not key for key in keys.texts.values])
+                keyless = ~keys.usable(len(table))
                 with np.errstate(all="ignore"):
                     table.skip(keyless & (self._fields.where.evaluate(table.data) == 0), "filtered")
             keys.refuse_unusable(table)
         return tables
 
     def _whole(self, messages: Messages, keys: Keys, source: Ints) -> Routed:
-        names, codes = list(map(str.encode, keys.texts.values)), keys.texts.codes
-        codes = source if codes is None else codes[source]
+        names = list(map(str.encode, keys.texts.values))
+        codes = keys.places(len(messages.values))[source]
         places = partitions_of(names, self._partitions)[codes]
         if keys.texts.codes is None and len(source) == len(names):
             return Routed(source, list(names), messages.values, places)
@@ -93,9 +91,8 @@ class Router:
 
         pieces: list[tuple[int, int, bytes]] = []
         for table, keys in keyed:
-            names, codes = list(map(str.encode, keys.texts.values)), keys.texts.codes
-            rows = np.flatnonzero(table.alive)
-            places = partitions_of(names, self._partitions)[rows if codes is None else codes[rows]]
+            names, rows = list(map(str.encode, keys.texts.values)), np.flatnonzero(table.alive)
+            places = partitions_of(names, self._partitions)[keys.places(len(table))[rows]]
             pieces += split(messages.values, table, rows, places)
         source, places = np.array([piece[:2] for piece in pieces], np.int64).reshape(-1, 2).T
         return Routed(source, [None] * len(pieces), [piece[2] for piece in pieces], places)

@@ -10,7 +10,6 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 from olstream.arrays import Ints
 from olstream.job import Job
 from olstream.kafka.clients import attempt
-from olstream.kafka.quirks import headers_of as headers_of
 from olstream.kafka.quirks import look_up
 
 Place = tuple[str, int]  # a topic and a partition

@@ -32,7 +32,7 @@ class Hop(NamedTuple):
 
 
 class Forwarder:
-    """For one input partition. `partitions` and `room` are those of the repartition topic."""
+    """For one input partition. `partitions` is the count of the repartition topic."""
 
     def __init__(
         self, decoder: Decoder, partitions: int, clock: int = NO_TIME, homes: Homes | None = None

@@ -6,6 +6,7 @@ Constants, and values of any other shape, are written by fastavro.
 
 import io
 import json
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,8 +16,9 @@ from numpy.typing import NDArray
 from olstream.arrays import Bytes, Floats, Ints
 from olstream.compiled import cached
 from olstream.job import Job
+from olstream.record.encoded import Encoded
 from olstream.record.fields import FIELDS, Record, constants, nullable, shape
-from olstream.record.pieces import BLOCK, Pieces, cut, padded, put, written_aliases
+from olstream.record.pieces import BLOCK, Pieces, padded, put, written_aliases
 from olstream.record.records import Records
 
 # In a template a number from 0 to 255 is that byte, and these are the holes.
@@ -66,11 +68,11 @@ class AvroEncoder:
         self._templates: dict[object, NDArray[np.int16]] = {}
         self._schema_id = Registry(job).register(f"{topic}-value", json.dumps(avro_schema()))
 
-    def encode(self, records: Records) -> list[bytes]:
+    def encode(self, records: Records) -> Sequence[bytes]:
         names = Pieces.of(list(map(_string, records.terms_in(self._job).names)))
         return records.by_width(lambda alike: self._encode(alike, names))
 
-    def _encode(self, records: Records, names: Pieces) -> list[bytes]:
+    def _encode(self, records: Records, names: Pieces) -> Encoded:
         if (layout := records.layout) not in self._templates:
             framing = [0, *self._schema_id.to_bytes(4)]
             self._templates[layout] = np.array(framing + _template(self._job, records), np.int16)
@@ -92,7 +94,7 @@ class AvroEncoder:
         out = np.empty(len(records) * most + len(values.data) + BLOCK, np.uint8)
         ends = np.zeros(len(records) + 1, np.int64)
         _fill(out, ends, template, records.table.ravel(), *values, records.width, firsts, *names)
-        return cut(out, ends)
+        return Encoded(out, ends)
 
 
 def _written(schema: Any, values: Any) -> list[bytes]:
@@ -104,7 +106,7 @@ def _written(schema: Any, values: Any) -> list[bytes]:
     for value in distinct.values():
         schemaless_writer(out, parsed, value)
         ends.append(out.tell())
-    written = dict(zip(distinct, cut(padded(out.getvalue()), np.array(ends)), strict=True))
+    written = dict(zip(distinct, Encoded(padded(out.getvalue()), np.array(ends)), strict=True))
     return list(map(written.__getitem__, map(id, values)))
 
 

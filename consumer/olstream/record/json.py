@@ -13,12 +13,12 @@ import orjson
 from olstream.arrays import Bytes, Floats, Ints
 from olstream.compiled import cached
 from olstream.job import Job
+from olstream.record.encoded import Encoded
 from olstream.record.fields import BY_TERM, FIELDS, Record, constants, shape
 from olstream.record.pieces import (
     BLOCK,
     Pieces,
     copy_block,
-    cut,
     padded,
     put,
     written_aliases,
@@ -33,7 +33,7 @@ _ALIAS_MARKS = Pieces.of([b"{", b"},", b":{", b"", b",", b":", b"}}", b"null"])
 
 
 class Encoder(Protocol):
-    def encode(self, records: Records) -> list[bytes]: ...
+    def encode(self, records: Records) -> Sequence[bytes]: ...
 
 
 def encoder_for(job: Job, topic: str) -> Encoder:
@@ -50,14 +50,14 @@ class JsonEncoder:
         self._job = job
         self._templates: dict[object, tuple[Bytes, Ints]] = {}
 
-    def encode(self, records: Records) -> list[bytes]:
+    def encode(self, records: Records) -> Sequence[bytes]:
         if not len(records):
             return []
         named = records.terms or records.aliases
         names = _texts(records.terms_in(self._job).names) if named else _NO_NAMES
         return records.by_width(lambda alike: self._encode(alike, names))
 
-    def _encode(self, records: Records, names: Pieces) -> list[bytes]:
+    def _encode(self, records: Records, names: Pieces) -> Encoded:
         if (layout := records.layout) not in self._templates:
             template = padded(_template(self._job, records))
             self._templates[layout] = template, np.flatnonzero(template[:-BLOCK] <= _BOOL)
@@ -83,7 +83,7 @@ class JsonEncoder:
             )
         out, ends = np.empty(most, np.uint8), np.zeros(len(records) + 1, np.int64)
         _fill(out, ends, template, holes, numbers, *values, records.width, firsts, *names)
-        return cut(out, ends)
+        return Encoded(out, ends)
 
 
 def _template(job: Job, records: Records) -> bytes:

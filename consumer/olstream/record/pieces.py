@@ -4,7 +4,6 @@ Bytes are copied a block at a time, so every array of them has a `BLOCK` to spar
 """
 
 from collections.abc import Sequence
-from io import BytesIO
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,11 +51,6 @@ class Pieces(NamedTuple):
     @property
     def longest(self) -> int:
         return int((self.stops - self.starts).max(initial=0))
-
-
-def cut(data: Bytes, ends: Ints) -> list[bytes]:
-    """The runs from each of `ends` to the next. The first is 0."""
-    return list(map(BytesIO(data[: ends[-1]].data).read, np.diff(ends).tolist()))
 
 
 def _block_copier(typing: Any, out: Any, end: Any, source: Any, start: Any) -> Any:

@@ -1,6 +1,6 @@
 """Coefficient records by column."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -113,7 +113,7 @@ class Records:
         columns = self.columns | more
         return replace(self, columns={name: columns[name] for name in FIELDS if name in columns})
 
-    def by_width(self, write: Callable[["Records"], list[bytes]]) -> list[bytes]:
+    def by_width(self, write: Callable[["Records"], Sequence[bytes]]) -> Sequence[bytes]:
         """Calls `write` with records that have as many terms as each other, and no spare column."""
         if self.terms is None:
             return write(self)
@@ -122,7 +122,7 @@ class Records:
             keep = self.terms.counts == width
             if keep.all():
                 return write(self._narrowed(width))
-            written[keep] = np.array(write(self._narrowed(width).where(keep)), object)
+            written[keep] = np.fromiter(write(self._narrowed(width).where(keep)), object)
         return list(written)
 
     def as_lists(self, job: Job) -> "Records":

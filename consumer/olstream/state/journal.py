@@ -13,6 +13,7 @@ with 1 has that value in every row. `source` holds offsets.
 import math
 import struct
 from collections.abc import Iterator
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,14 @@ import orjson
 from numpy.typing import NDArray
 
 from olstream.arrays import Ints
+from olstream.inputs.assemble import concatenate
 from olstream.inputs.rows import Rows
 from olstream.state.store import STAMP, Damaged, Entries, deletions
 
 _KEY = struct.Struct("<cII")
 _COLUMNS = ("x", "y", "weight", "time", "source", "row")
 _ENTRY_BYTES = 2**19  # half of what a broker takes by default
+_REPLAY_ENTRIES = 64
 
 
 class Journal:
@@ -81,7 +84,11 @@ class Journal:
         self._written, self.bytes = len(self._loaded), sum(map(len, self._loaded.values()))
 
     def replay(self) -> Iterator[Rows]:
-        return (_decode(self._loaded.pop(key)) for key in self._keys(0))
+        """A quiet job has an entry for each row, so those with the same columns are joined."""
+        entries = (_decode(self._loaded.pop(key)) for key in self._keys(0))
+        for _, alike in groupby(entries, lambda rows: rows.extra.keys()):
+            while some := list(islice(alike, _REPLAY_ENTRIES)):
+                yield concatenate(some)
 
     def stale_names(self, entries: Entries) -> Iterator[str]:
         """The keys in other generations' journals. They were published, and may have no fit."""

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from olstream.errors import RENAME, Stop
@@ -55,7 +56,9 @@ class Marker(_Versioned):
     checkpointed: int | None = None  # when the owner last wrote its checkpoint
 
     def encode(self) -> bytes:
-        return self.model_dump_json().encode()
+        """Every commit writes one, so defaults are left out. None may ever change."""
+        stated = self.model_dump(exclude_defaults=True)
+        return orjson.dumps({"version": self.version} | stated)
 
     @classmethod
     def decode(cls, data: bytes) -> "Marker":

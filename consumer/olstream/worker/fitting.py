@@ -187,12 +187,11 @@ class FitTask(Task):
     def _write(self, writes: Iterable[Write], out: Transaction) -> None:
         for write in writes:
             if isinstance(write, Records):
-                out.send(self.job.output_topic, write.keys, self._tools.encoder.encode(write))
+                out.send(self.job.output_topic, write.names, self._tools.encoder.encode(write))
                 self.tally.records += len(write)
                 self._warn_of_full_windows(write)
             elif isinstance(write, Tombstones):
-                keys = list(map(str.encode, write.names))
-                out.send(self.job.output_topic, keys, [None] * len(keys))
+                out.send(self.job.output_topic, write.names, [None] * len(write.names))
             elif isinstance(write, TermRows):
                 out.send(self.job.terms_topic, *write)
             else:

@@ -118,6 +118,7 @@ class Worker:
         self._topic_ids = TopicIds(cluster, self._topics)
         tools = Tools(job, decoder, encoder, ownership, self._topic_ids, horizons)
         backlog = Backlog(cluster) if self._until_idle else None
+        log.info("loading the kernels, which a first start compiles")
         warm_up(self._job)
         with ExitStack() as opened:
             self._id = opened.enter_context(worker_id(self._job, self._name))

@@ -112,5 +112,6 @@ class Task(ABC):
     def checkpoint(self) -> None:  # noqa: B027 - only fits need one
         """Raises OSError if the disk refuses."""
 
+    @abstractmethod
     def _save(self, out: Transaction) -> dict[str, Any]:
-        return {}
+        """Sends its state, and returns what the marker is to say of that."""

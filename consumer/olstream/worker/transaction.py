@@ -16,6 +16,7 @@ from olstream.kafka.batch import offset_of
 from olstream.kafka.clients import TIMEOUT, attempt
 from olstream.kafka.cluster import Cluster, MissingTopic
 from olstream.kafka.topics import Topics
+from olstream.record.encoded import Encoded
 from olstream.state.marker import MARKER_KEY, Marker
 
 _QUEUE_BYTES = 32 * 2**20  # what may wait in memory to be sent
@@ -53,7 +54,7 @@ class Transaction:
         self.bytes = 0
         self._cluster = cluster
         self._topics = topics
-        self._queued = 0
+        self._queued, self._queued_bytes = 0, 0.0  # sent, and not yet known to be delivered
         batch = min(1_000_000, *topics.message_bytes.values())
         # A commit flushes, so a long linger delays nothing. It makes for fewer requests, and spares
         # librdkafka from spinning while one batch is ready and the last is still in flight.
@@ -63,7 +64,7 @@ class Transaction:
     def send(
         self,
         topic: str,
-        keys: Sequence[bytes | None],
+        keys: Sequence[bytes | str | None],
         values: Sequence[bytes | None],
         partitions: int | Iterable[int] = -1,
         headers: Iterable[Headers] | None = None,
@@ -77,11 +78,8 @@ class Transaction:
             columns += [repeat(None), repeat(None), repeat(0), headers]  # type: ignore[list-item]
         with attempt(f"write to {topic}"):
             deque(map(partial(self._producer.produce, topic), *columns), maxlen=0)
-        size = sum(map(len, filter(None, values))) + 100 * len(keys)
-        self.bytes += size
-        self._queued += size
-        if self._queued > _QUEUE_BYTES:
-            self._flush()
+        size = values.nbytes if isinstance(values, Encoded) else sum(map(len, filter(None, values)))
+        self._note(len(keys), size + 100 * len(keys))
 
     def room(self, topic: str, headers: Headers) -> int:
         """The bytes of key and value that the topic would take with these headers."""
@@ -166,6 +164,17 @@ class Transaction:
                 self._producer.begin_transaction()
             self._open = True
 
+    def _note(self, count: int, size: int) -> None:
+        """Frees what has been delivered, and waits if too much has not."""
+        self.bytes += size
+        with attempt("write"):
+            self._producer.poll(0)
+        each = (self._queued_bytes + size) / (self._queued + count)
+        self._queued = len(self._producer)
+        self._queued_bytes = each * self._queued
+        if self._queued_bytes > _QUEUE_BYTES:
+            self._flush()
+
     def _send_offsets(self, offsets: list[TopicPartition], membership: Any) -> None:
         if not quirks.send_offsets(self._producer, offsets, membership, _COORDINATOR_TIMEOUT):
             self._stuck = True
@@ -175,4 +184,4 @@ class Transaction:
         with attempt("write"):
             if self._producer.flush(_WRITE_TIMEOUT):
                 raise Unavailable("cannot write: the brokers did not answer in time")
-        self._queued = 0
+        self._queued, self._queued_bytes = 0, 0.0
