@@ -18,6 +18,8 @@ from olstream.online.arguments import Features, Times, settings_of, tags
 from olstream.record import anytime as sequences
 from olstream.record.intervals import quantile, require_level
 
+_CLUSTERS = 'give each row\'s cluster with errors="cluster", and only then'
+
 
 class OnlineOLS:
     """Least squares that equals the batch fit after every row. NaN stands for undefined.
@@ -87,12 +89,15 @@ class OnlineOLS:
         values = row.tolist()
         if not (math.hypot(*values) <= limits.MAGNITUDE and values[-1] >= 0):
             self._features.check(*self._batch[1:4])
-        if self._cells or cluster is not None:
-            when, label = (None if each is None else [each] for each in (time, cluster))
-            self._update(self._x[None], row[-2:-1], row[-1:], when, label, every=False)
-            return self._error.item()
         self._time[0] = self._times.one(time)
-        self._fits.update_unchecked(*self._batch, out=self._latest.values)
+        if self._cells is None and cluster is None:
+            self._fits.update_unchecked(*self._batch, out=self._latest.values)
+        elif self._cells is None or cluster is None:
+            raise ValueError(_CLUSTERS)
+        else:
+            tag, out = tags([cluster], 1), self._latest.values
+            with self._cells.serving(self._batch[0], tag) as table:
+                self._fits.update_unchecked(*self._batch, out=out, inputs=(tag, None), table=table)
         return self._error.item()
 
     def update_many(
@@ -257,7 +262,7 @@ class OnlineOLS:
                 raise ValueError(f"x has {count} rows, but {name} has shape {column.shape}")
         self._features.check(design, y, weight)
         if (cluster is None) != (self._cells is None):
-            raise ValueError('give each row\'s cluster with errors="cluster", and only then')
+            raise ValueError(_CLUSTERS)
         batch = np.zeros(count, np.int64), design, y, weight, time
         try:
             if self._cells is None:
