@@ -32,7 +32,7 @@ def pytest_xdist_setupnodes(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for item in items:
-        if {"brokers", "own_broker", "three", "oldest"} & set(item.fixturenames):
+        if {"brokers", "make_rig", "own_broker", "three", "oldest"} & set(item.fixturenames):
             item.add_marker(pytest.mark.broker)
 
 
