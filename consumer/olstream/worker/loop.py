@@ -18,27 +18,26 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from olstream.engine.engine import warm_up
 from olstream.errors import Unavailable, Unreachable
 from olstream.inputs.decode import Decoder
-from olstream.job import milliseconds
-from olstream.kafka import stops
 from olstream.kafka.batch import Place, assign, batch_size, fetch, offset_of, place_of
 from olstream.kafka.clients import failure
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.feeds import settle_id
-from olstream.kafka.markers import last_markers
 from olstream.kafka.rows import portions
 from olstream.kafka.witness import witness_of
 from olstream.record.json import encoder_for
 from olstream.worker.backlog import Backlog
+from olstream.worker.checkpoints import Checkpoints
 from olstream.worker.doubts import FirstRows
 from olstream.worker.fitting import FitTask
 from olstream.worker.group import Group
 from olstream.worker.horizon import Horizons
 from olstream.worker.identity import worker_id
 from olstream.worker.pace import Pace
+from olstream.worker.probation import Probation
 from olstream.worker.recovery import Recovery
 from olstream.worker.resets import Requests
 from olstream.worker.restorer import Restorer
-from olstream.worker.start import FirstMessages, prepare
+from olstream.worker.start import prepare
 from olstream.worker.stats import Stats
 from olstream.worker.tasks import Task, Tools
 from olstream.worker.topic_ids import TopicIds
@@ -76,9 +75,9 @@ class Worker:
         self._pace: Pace | None = None
         self._batch = batch_size(self._job, self._job.input.topic)
         self._first_rows = FirstRows(cluster)
-        self._proven: set[str] = set()  # topics of which the job has used a message
+        self._checkpoints = Checkpoints(self._job, self.stats)
         self._dirty_since: float | None = None
-        self._next_watch = self._next_checkpoint = self._backoff = 0.0
+        self._next_watch = self._backoff = 0.0
 
     def stop(self) -> None:
         """Makes `run` commit, checkpoint and return. Safe from any thread or a signal handler."""
@@ -113,6 +112,7 @@ class Worker:
             log.warning(
                 "a topic is less durable than it should be", extra={"fields": {"why": lack}}
             )
+        self._probation = Probation(cluster, decoder)
         encoder = encoder_for(job, job.output_topic)
         horizons = Horizons(job.horizon_span) if job.horizon_span else None
         self._topic_ids = TopicIds(cluster, self._topics)
@@ -174,7 +174,7 @@ class Worker:
         elif time.monotonic() > self._next_watch:
             out.watch_topics()()
             self._next_watch = time.monotonic() + _WATCH_SECONDS
-        self._checkpoint_oldest()
+        self._checkpoints.keep_up(self._tasks.values(), committed=self._dirty_since is None)
 
     def _settle_id(self) -> None:
         """An input that was empty at the start may since have proved to be a change feed. Its
@@ -251,7 +251,8 @@ class Worker:
         if not dirty:
             return
         self._topic_ids.check([task.marker for task in dirty.values()])
-        self._stop_if_all_rejected()
+        if not self._accept_rejects:
+            self._probation.check(self._tasks)
         out, began = self._out(), time.monotonic()
         markers = {
             task.state_partition: task.seal(out, None if place in released else self._id)
@@ -266,22 +267,6 @@ class Worker:
         self.stats.commits += 1
         self.stats.on_commit(time.monotonic() - began)
         self._dirty_since, self._next_watch = None, began + _WATCH_SECONDS
-
-    def _stop_if_all_rejected(self) -> None:
-        for topic in {topic for topic, _ in self._tasks} - self._proven:
-            tasks = [task for place, task in self._tasks.items() if place[0] == topic]
-            fresh = [reject for task in tasks for reject in task.tally.rejects]
-            count = len(fresh) + sum(task.marker.rejects for task in tasks)
-            if self._accept_rejects or any(task.marker.rows + task.tally.rows for task in tasks):
-                self._proven.add(topic)
-            elif fresh and count >= stops.FIRST_MESSAGES:
-                elsewhere = any(
-                    m.rows for m in last_markers(self._cluster).values() if m.topic == topic
-                )
-                if not elsewhere and not FirstMessages.of(self._cluster, self._decoder).understood:
-                    cure = "Correct the job file and run `olstream replay JOB --rebuild`"
-                    raise stops.all_rejected(fresh, count, cure)
-                self._proven.add(topic)
 
     def _roll_back(self, why: Unavailable | None = None) -> None:
         if why:
@@ -312,7 +297,7 @@ class Worker:
         except Unavailable as error:
             self._roll_back(error)
         for place in places & self._tasks.keys():
-            self._checkpoint(self._tasks[place])
+            self._checkpoints.write(self._tasks[place])
         self._drop(places)
 
     def _lose(self, places: set[Place]) -> None:
@@ -326,27 +311,7 @@ class Worker:
             for place in held:
                 del self._tasks[place]
 
-    # Checkpoints and figures
-
-    def _checkpoint_oldest(self) -> None:
-        now = time.monotonic()
-        behind = {task: task.unsaved_since for task in self._tasks.values() if task.unsaved_since}
-        self.stats.checkpoint_age = now - min(behind.values(), default=now)
-        interval = milliseconds(self._job.state.checkpoint_interval) / 1000
-        if self.stats.checkpoint_age > interval and now > self._next_checkpoint:
-            oldest = min(behind, key=behind.__getitem__)
-            if self._dirty_since is None and not self._checkpoint(oldest):
-                self._next_checkpoint = now + interval
-
-    def _checkpoint(self, task: Task) -> bool:
-        """A checkpoint only saves time, so the worker carries on without one."""
-        try:
-            task.checkpoint()
-        except OSError as error:
-            self.stats.checkpoint_failures += 1
-            log.warning("cannot write a checkpoint", extra={"fields": {"error": error}})
-            return False
-        return True
+    # Progress
 
     def _measure(self) -> None:
         stats, lag = self.stats, {}
