@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -50,7 +50,7 @@ def _fit(
     startup.imported()
     engine, encoder = Engine(job), JsonEncoder(job)
 
-    def each_rows_record() -> Iterator[list[bytes]]:
+    def each_rows_record() -> Iterator[Sequence[bytes]]:
         with look.progress("fitting") as advance:
             for rows in batches:
                 for outcome in recompute(engine, rows, every=every):
