@@ -1,19 +1,21 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from olstream.cli import files, look, startup
+from olstream.admission import recompute
+from olstream.cli import files, look
 from olstream.cli.listing import Listing, listing_options
 from olstream.cli.records import print_records
 from olstream.cli.refusals import FileTally
+from olstream.engine.engine import Engine
 from olstream.inputs.files.ahead import ahead
 from olstream.inputs.files.read import read_rows
 from olstream.inputs.rows import Rows
 from olstream.job import Job
+from olstream.record.json import JsonEncoder
+from olstream.record.records import Records
 from olstream.text import count
-
-_AHEAD = 3  # batches
 
 
 @click.command(
@@ -34,33 +36,28 @@ def command(job: Job, file: Path, encoding: str, every: bool, listing: Listing) 
     """
     if every and listing != Listing():
         raise click.UsageError("--every prints whole records, and takes no option that lists keys")
-    depth = _AHEAD if file.is_file() or file.is_dir() else 0
-    with ahead(read_rows(job, file, encoding), depth) as batches:
-        _fit(job, batches, every, listing, FileTally(file))
-
-
-def _fit(
-    job: Job, batches: Iterator[Rows], every: bool, listing: Listing, tally: FileTally
-) -> None:
-    # These bring in Numba, which takes long enough that the file is best read meanwhile.
-    from olstream.admission import recompute
-    from olstream.engine.engine import Engine
-    from olstream.record.json import JsonEncoder
-
-    startup.imported()
-    engine, encoder = Engine(job), JsonEncoder(job)
-
-    def each_rows_record() -> Iterator[Sequence[bytes]]:
-        with look.progress("fitting") as advance:
-            for rows in batches:
-                for outcome in recompute(engine, rows, every=every):
-                    tally.add(outcome.fitted, outcome.rejects)
-                    tally.skipped += outcome.skipped
-                    if outcome.records:
-                        yield encoder.encode(outcome.records)
-                advance(len(rows) + len(rows.rejects))
-
-    print_records(each_rows_record())  # there are none without `every`
-    if not every:
+    engine, tally, encoder = Engine(job), FileTally(file), JsonEncoder(job)
+    batches = read_rows(job, file, encoding)
+    records = _feed(
+        engine, ahead(batches) if file.is_file() or file.is_dir() else batches, every, tally
+    )
+    if every:
+        print_records(map(encoder.encode, records))
+    else:
+        for _ in records:
+            pass
         listing.print(job, map(encoder.encode, engine.latest()), one=len(engine.slots) == 1)
     tally.finish(f"{count(tally.used, 'row')} fitted; {count(len(engine.slots), 'key')}")
+
+
+def _feed(
+    engine: Engine, batches: Iterator[Rows], every: bool, tally: FileTally
+) -> Iterator[Records]:
+    with look.progress("fitting") as advance:
+        for rows in batches:
+            for outcome in recompute(engine, rows, every=every):
+                tally.add(outcome.fitted, outcome.rejects)
+                tally.skipped += outcome.skipped
+                if outcome.records:
+                    yield outcome.records
+            advance(len(rows) + len(rows.rejects))

@@ -47,7 +47,7 @@ class Commands(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """As the program of a process of its own."""
         if sys.argv[1:2] == ["fit"]:
-            hurry()
+            hurry("olstream.cli.fit")
         return super().__call__(*arguments, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from importlib import import_module
 from typing import Any
 
 
@@ -14,19 +15,15 @@ class _NoPandas:
             raise ModuleNotFoundError("this command runs without pandas", name=name)
 
 
-def hurry() -> None:
-    """Call this before a command's imports, and `imported` after them."""
+def hurry(module: str) -> None:
+    """Imports the module of a command."""
     sys.meta_path.insert(0, _NoPandas())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin as they start
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # or it searches every package
-    sys.setswitchinterval(1e-4)  # a thread back from Arrow would wait 5 ms for one that imports
     # glibc keeps freed memory up to twice the largest block freed so far, if that is under 32 MB.
     # Otherwise it would give back each batch's pages, and the next batch would fault them in.
     bytes(31 * 2**20)
-    gc.disable()  # imports make many objects and little garbage
-
-
-def imported() -> None:
-    if not gc.isenabled():
-        gc.freeze()
-        gc.enable()
+    gc.disable()  # imports make many objects and little garbage, so none of them is looked at
+    import_module(module)
+    gc.freeze()
+    gc.enable()

@@ -111,13 +111,12 @@ def _of_booleans(fields: Fields, names: frozenset[str]) -> list[str]:
     declared = job.input.fields.items()
     # Every category stands in with two levels, as only a difference in the count matters.
     levels = {name: [0, 1] for name, field in declared if field.levels}
-    lengths = {name: field.length for name, field in declared if field.length}
 
     def terms(categories: frozenset[str]) -> int:
         as_levels = {name: [0, 1] for name in categories} | levels
         absorbed = job.model.absorb is not None
         formula = parse_formula(
-            job.model.formula, levels=as_levels, lengths=lengths, absorbed=absorbed
+            job.model.formula, levels=as_levels, lengths=job.input.lengths, absorbed=absorbed
         )
         return len(formula.terms)
 

@@ -14,22 +14,22 @@ from pyarrow import parquet
 from olstream.inputs.files.ahead import ahead, in_parallel
 
 
-@pytest.mark.parametrize("depth", [0, 3])
-def test_items_keep_their_order_and_an_error_its_place(depth):
+def test_items_keep_their_order_and_an_error_its_place():
     def failing():
         yield from range(20)
         raise OSError("the disk")
 
     seen = []
-    with pytest.raises(OSError, match="the disk"), ahead(failing(), depth) as items:
-        seen.extend(items)
+    with pytest.raises(OSError, match="the disk"):
+        seen.extend(ahead(failing()))
     assert seen == list(range(20))
 
 
 def test_stopping_early_reads_little_more_and_leaves_no_thread():
     endless, before = count(), set(threading.enumerate())
-    with ahead(endless, 3) as items:
-        assert next(items) == 0
+    items = ahead(endless)
+    assert next(items) == 0
+    items.close()
     assert next(endless) < 10
     assert set(threading.enumerate()) <= before
 

@@ -4,32 +4,24 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
 
+_DEPTH = 3
 
-@contextmanager
-def ahead(items: Iterator[Item], depth: int) -> Iterator[Iterator[Item]]:
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
     """The same items, none of them None, and any error after those before it.
 
-    Reading starts at once, and keeps up to `depth` items ready. Leaving early waits for the one
-    being read, so give a pipe a depth of 0.
+    Stopping early waits for the next few, so they must not come from a pipe.
     """
-
-    def taken() -> Iterator[Item]:
+    with ThreadPoolExecutor(1, "olstream-read") as thread:
+        pending = deque(thread.submit(next, items, None) for _ in range(_DEPTH))
         while (item := pending.popleft().result()) is not None:
             pending.append(thread.submit(next, items, None))
             yield item
-
-    thread = ThreadPoolExecutor(1, "olstream-read")
-    pending = deque(thread.submit(next, items, None) for _ in range(depth))
-    try:
-        yield taken() if depth else items
-    finally:
-        thread.shutdown(cancel_futures=True)
 
 
 def in_parallel(calls: Iterator[Callable[[], Item]], depth: int) -> Generator[Item, None, None]:
