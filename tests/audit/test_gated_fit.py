@@ -13,6 +13,7 @@ from tests.support.tables import run
 
 ERRORS = ["classical", "HC1", {"cluster": "user"}, {"hac": 3}]
 MEMORIES = [{}, {"half_life": 25}, {"half_life": "30s"}, {"window": 45}, {"window": "50s"}]
+GATED = [*MEMORIES, {"ridge": 2}, {"window": "300s"}, {"absorb": "unit"}]
 
 
 def judged(job, rows, record):
@@ -77,7 +78,7 @@ def test_each_wrong_field_is_named(place, wrong):
 
 
 @pytest.mark.parametrize("limit", [2, 3.5, 8])
-@pytest.mark.parametrize("model", [{}, {"ridge": 2}, *MEMORIES[1:], {"window": "300s"}], ids=str)
+@pytest.mark.parametrize("model", GATED, ids=str)
 def test_long_runs_are_gated_as_the_worker_gated_each_row(model, limit):
     """With heavy tails in y and in x, a late new term, a burst, and a clock that leaps."""
     job = job_with("y ~ a + b + c", outlier=limit, weight="w", **model)
@@ -86,6 +87,7 @@ def test_long_runs_are_gated_as_the_worker_gated_each_row(model, limit):
         frame["t"] = np.sort(frame.t) if seed else frame.t
         frame["b"], frame["c"] = rng.standard_t(1.5, 900), (frame.index > 400) & (frame.user < 2)
         frame["y"] = 2 * frame.a - frame.b + 5 * frame.c + rng.standard_t(2, 900)
+        frame["unit"] = rng.integers(150, size=900)
         frame.loc[600:605, "y"] += 500
         frame.loc[[300, 602], "t"] += 1_000_000
         rows, records = Evaluator(job).rows(frame), run(job, frame).records

@@ -56,4 +56,8 @@ def by_margin(fit: Forecast, rows: Rows, limit: float, margin: float) -> Guess:
     """For any fit, and rows that are few beside it: those well inside the gate, or well outside."""
     error, _, variance = _whitened(fit, rows)
     outlier = (np.abs(error) > margin * limit * np.sqrt(variance)) & (fit.df >= margin * OPEN_DF)
-    return Guess(outlier, outlier | (margin * np.abs(error) < limit))
+    sure = outlier | (margin * np.abs(error) < limit)
+    if fit.absorbs:  # a level's first row has no z
+        first = np.unique(rows.extra["tag"], return_index=True)[1]
+        sure[first] |= np.isnan(fit.within(rows.take(first))[2])
+    return Guess(outlier, sure)

@@ -27,7 +27,7 @@ class Forecast:
         """`data` and `pseudo` are scaled rows of [X y]. `share` is W2/W, and `rows` is W²/W2 less
         what absorbed levels use.
         """
-        self._sweep = sweep
+        self._sweep, self.absorbs = sweep, sweep is not None
         full = np.vstack([data, pseudo])
         norms = np.linalg.norm(full, axis=0)
         self._unused = norms[:-1] == 0
