@@ -1,5 +1,6 @@
 """What producers and subscribers use, on the same rows. One run each."""
 
+import subprocess
 import time
 from collections import deque
 from collections.abc import Callable
@@ -45,6 +46,7 @@ def run(bench: Bench) -> None:
         _command(trial, "run", "--until-idle")
         fits = timed("`Coefficients`, until current", rows, _current, trial)
     check(trial.job, stream, [fit.record for fit in fits])
+    fits[0].predict(singles[0])  # the first call reads the formula
     values = timed("`Fit.predict`, one row", len(singles), list, map(fits[0].predict, singles))
     beta = fits[0].record["beta"]
     expected = sum(b * (singles[-1] | {"Intercept": 1})[term] for term, b in beta.items())
@@ -58,7 +60,7 @@ def _send_and_flush(producer: ObservationProducer, send: Callable) -> None:
 
 
 def _command(trial: Trial, *line: str) -> None:
-    (process := trial.start(*line)).wait()
+    (process := trial.start(*line, stdout=subprocess.DEVNULL)).wait()
     require_health([process])
 
 

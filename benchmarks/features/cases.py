@@ -125,7 +125,8 @@ _FEED = _FIELD | {"envelope": "debezium"}
 _APICURIO = ("apicurio.value.globalId", (1).to_bytes(8)), ("apicurio.value.encoding", b"BINARY")
 _ABSORB = {"formula": f"{formula(8)} + x0:x1", "absorb": "g"}
 _PRIOR = {"sigma": 1, "terms": {f"x{i}": {"mean": 0.1, "sd": 1} for i in range(8)}}
-_FIVE = partial(_labelled, labels=5)
+_LEVELS = [f"g{i}" for i in range(5)]
+_FIVE = partial(_labelled, labels=len(_LEVELS))
 
 # Every formula has 9 terms.
 FEATURES = {
@@ -193,9 +194,9 @@ FEATURES = {
         "`weight`, `where`, `forget_after` and derived terms",
         {
             "model": {"formula": f"{formula(2)} + log(w) + x0:x1 + g", "weight": "w"},
-            "input": {"where": "w > 0", "fields": {"g": {"levels": [f"g{i}" for i in range(5)]}}},
+            "input": {"where": "w > 0", "time": "t", "fields": {"g": {"levels": _LEVELS}}},
             "state": {"forget_after": "1d"},
         },
-        (_weighted, _FIVE), MAIN,
+        (_timed, _weighted, _FIVE), MAIN,
     ),
 }  # fmt: skip
