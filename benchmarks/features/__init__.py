@@ -2,7 +2,9 @@
 
 import gc
 from collections.abc import Collection, Iterable
+from functools import partial
 from itertools import product
+from multiprocessing import get_context
 from statistics import median
 
 from benchmarks.bench import Bench
@@ -19,6 +21,7 @@ WORDS = [*FEATURES, *ALL, *SHAPES, *SIZES]  # that choose cells
 SLOWER = 3  # than its neighbour, past which a cell is marked
 GROWTH = 15  # the same, for ten times the rows
 _OWN_CODE = ("run", "fit", "path")  # between them, these load all that a feature needs
+_used: set[str] = set()  # the interfaces that this process has loaded
 
 Cell = tuple[str, str, str, str]  # a feature, an interface, a shape and a size
 
@@ -31,24 +34,13 @@ def run(bench: Bench, *words: str) -> None:
     wanted = {(name, way) for name in chosen for way in interfaces if way in FEATURES[name].through}
     wanted |= {(FEATURES[name].beside, way) for name, way in wanted}
     rows = {size: max(bench.sized(ROWS), 10 * ROWS_A_KEY) * SIZES[size] for size in sizes}
+    ways = {name: [way for way in ALL if (name, way) in wanted] for name in FEATURES}
     micros: dict[Cell, float] = {}
-    for name in FEATURES:
-        if not (ways := [way for way in ALL if (name, way) in wanted]):
-            continue
-        first = [way for way in ways if name == "plain" or way in _OWN_CODE] or ways
-        _measure(bench, name, first, Stream.uniform(10 * ROWS_A_KEY, 10))  # loads code and kernels
-        gc.freeze()
-        for shape, size in product(shapes, sizes):
-            keys = 1 if shape == "one-key" else rows[size] // ROWS_A_KEY
-            stream, repeats = (
-                Stream.uniform(rows[size], keys),
-                bench.repeats if name == "plain" else 1,
-            )
-            runs = [_measure(bench, name, ways, stream) for _ in range(repeats)]
-            found = {way: median(each[way] for each in runs) for way in runs[0]}
-            micros |= {(name, way, shape, size): cost for way, cost in found.items()}
-            costs = ", ".join(f"{way} {figure(cost)}" for way, cost in found.items())
-            doing(f"{name}, {shape}, {size}, in µs: {costs}")
+    # Commands spend half their time waiting for the broker, so two features are timed at once.
+    with get_context("spawn").Pool(2) as pool:
+        work = partial(_time_feature, bench, ways, shapes, rows)
+        for found in pool.imap(work, filter(ways.get, FEATURES)):
+            micros |= found
 
     for shape in shapes:
         for size in sizes:
@@ -60,6 +52,26 @@ def run(bench: Bench, *words: str) -> None:
 
 def _among(names: Iterable[str], words: Collection[str]) -> list[str]:
     return [name for name in names if name in words] or list(names)
+
+
+def _time_feature(
+    bench: Bench, chosen: dict[str, list[str]], shapes: list[str], rows: dict[str, int], name: str
+) -> dict[Cell, float]:
+    """Microseconds a row. Every ratio rests on the plain job, so that alone is repeated."""
+    ways, micros = chosen[name], {}
+    first = [way for way in ways if way in _OWN_CODE or way not in _used] or ways
+    _measure(bench, name, first, Stream.uniform(10 * ROWS_A_KEY, 10))  # loads code and kernels
+    _used.update(ways)
+    gc.freeze()
+    for shape, size in product(shapes, rows):
+        stream = Stream.uniform(rows[size], 1 if shape == "one-key" else rows[size] // ROWS_A_KEY)
+        repeats = bench.repeats if name == "plain" else 1
+        runs = [_measure(bench, name, ways, stream) for _ in range(repeats)]
+        found = {way: median(each[way] for each in runs) for way in runs[0]}
+        micros |= {(name, way, shape, size): cost for way, cost in found.items()}
+        costs = ", ".join(f"{way} {figure(cost)}" for way, cost in found.items())
+        doing(f"{name}, {shape}, {size}, in µs: {costs}")
+    return micros
 
 
 def _measure(bench: Bench, name: str, ways: list[str], stream: Stream) -> dict[str, float]:

@@ -57,9 +57,19 @@ def prepared(bench: Bench, feature: Feature, stream: Stream) -> Iterator["Interf
         yield Interfaces(stack.enter_context(bench.trial(**sections)), feature, stream, write)
 
 
+def _settle() -> None:
+    """LAPACK's threads spin for a while after a check, which would count as the next work's."""
+    for _ in range(100):
+        began = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - began < 0.001:
+            return
+
+
 def _timed(work: Callable[[], object], again: bool = True) -> tuple[float, object]:
     """The least CPU time that it took, and its result."""
     seconds, thresholds = [], gc.get_threshold()
+    _settle()
     while not seconds or (again and sum(seconds) < _STEADY_SECONDS):
         began = time.process_time()
         result = work()
