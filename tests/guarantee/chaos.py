@@ -331,6 +331,14 @@ def play(cluster, folder, scenario, tally, rng, phase):
         rig.processes.clear()  # all have ended, and their logs are of no interest
 
 
+def keep_evidence(broker, folder):
+    """Its log, and its segments, which show each transaction's fate to kafka-dump-log."""
+    broker.kill()
+    shutil.copytree(broker.directory, folder, ignore=shutil.ignore_patterns("*index"))
+    for index in broker.directory.rglob("*.txnindex"):
+        shutil.copy(index, folder / index.relative_to(broker.directory))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=1)
@@ -353,7 +361,7 @@ def main():
                 play(cluster, folder, SCENARIOS[name], tally, rng, options.phase)
             except BaseException:
                 for node, broker in enumerate(cluster.nodes):
-                    shutil.copy(broker.log, folder / f"kafka-{node}.log")
+                    keep_evidence(broker, folder / f"kafka-{node}")
                 raise
     shutil.rmtree(logs)
     tally.say(f"{tally.faults.total()} faults: {dict(tally.faults.most_common())}")
