@@ -9,6 +9,7 @@ from olstream.cli import look
 from olstream.cli.records import print_records
 from olstream.cli.run import accept_rejects_option, work
 from olstream.errors import REBUILD, OlstreamError, Stop
+from olstream.inputs.times import settings_for
 from olstream.job import Job
 from olstream.kafka.cluster import Cluster
 from olstream.record.export import write_file
@@ -21,8 +22,16 @@ from olstream.worker.loop import Worker
 
 
 def _time(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    if text is None or text.isdecimal():
-        return int(text) if text else None
+    if text is None:
+        return None
+    if text.isdecimal() and (likely := settings_for(float(text))) != {"format": "%Y%m%d"}:
+        if likely in ({}, {"unit": "ms"}):
+            return int(text)
+        what = "a date" if "format" in likely else f"an epoch time in {likely['unit']}"
+        raise click.BadParameter(
+            f"{text} looks like {what}, but digits count milliseconds since 1970; "
+            "write it in ISO 8601, as 2026-01-31 or 2026-01-31T12:00"
+        )
     try:
         time = datetime.fromisoformat(text)
     except ValueError:
