@@ -14,9 +14,10 @@ from jsonschema import Draft7Validator
 from pyarrow import parquet
 
 from olstream.client import Fit
+from olstream.compiled import _Cache
 from olstream.job import parse_job
 from olstream.model import DIAGNOSTICS, Fits, Settings
-from olstream.record import avro
+from olstream.record import avro, pieces
 from olstream.record.avro import AvroEncoder, avro_schema
 from olstream.record.export import write_file
 from olstream.record.fields import FIELDS, Diagnostics, Field
@@ -166,3 +167,12 @@ def test_avro_is_read_both_ways_with_the_released_schema(registry):
     assert all(field in avro_schema()["fields"] for field in RELEASED["fields"])
     Draft7Validator(record_schema()).validate(old)
     assert Fit(old, job).interval({"a": 1, "b": 2}) == Fit(new, job).interval({"a": 1, "b": 2})
+
+
+def test_what_is_cached_on_disk_has_one_signature():
+    """Workers that start together could swap the files of two. See `compiled.cached`."""
+    entries, marks = np.array([[0, np.nan]]), pieces.Pieces.of([b""] * 8)
+    pieces.written_aliases(Aliases(entries, np.ones(1, int)), np.zeros(1, int), *[marks] * 3)
+    pieces._weave.recompile()  # from the cache, it would compile nothing that it calls
+    on_disk = [f for f in vars(pieces).values() if isinstance(getattr(f, "_cache", 0), _Cache)]
+    assert {len(function.signatures) for function in on_disk} == {1}

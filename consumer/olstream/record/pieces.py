@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.extending import intrinsic
 
 from olstream.arrays import Bytes, Floats, Ints
@@ -83,7 +83,8 @@ def _put(out: Bytes, end: Any, data: Bytes, start: int, stop: int) -> Any:
     return end + stop - start
 
 
-put = cached(_put, _nrt=False, forceinline=True)
+# Not `cached`, as each literal argument makes another signature. Its callers' caches hold it.
+put: Any = njit(_put, _nrt=False, forceinline=True)  # type: ignore[call-overload]
 
 
 def written_aliases(
