@@ -1,13 +1,12 @@
 """`forget_after` behind `rekey`, where input partitions are drained at different speeds."""
 
-import json
-
 import numpy as np
 import orjson
 import pytest
 
 from olstream.audit.status import status
 from olstream.kafka.cluster import Cluster
+from olstream.state.marker import Marker
 from olstream.worker import horizon, loop
 from tests.guarantee.harness import elsewhere, owners, stop
 from tests.support.commands import olstream
@@ -98,7 +97,7 @@ def test_a_backfill_of_short_lived_keys_stays_small(make_rig, monkeypatch, paced
     send(rig, ((None, row, int(row["x"] // 2 % 4 == 0)) for row in rows))
     assert rig.run().rows == count
     state = rig.read(rig.job.state_topic)
-    held = [json.loads(m.value())["keys"] for m in state if m.key() == b"marker"]
+    held = [Marker.decode(m.value()).keys for m in state if m.key() == b"marker"]
     assert (max(held) < 3200) == paced  # on either of the two partitions
     last = {m.key(): m.value() for m in rig.read(rig.job.output_topic)}
     assert 1800 <= sum(map(bool, last.values())) < 2500
