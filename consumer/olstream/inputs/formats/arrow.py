@@ -153,9 +153,11 @@ def _cells(array: Array, column: Column, reading: Reading) -> Any:
             _cells(_child(array, i), Column(column.name), reading) for i in range(column.length)
         ]
         return np.where(_lengths(array) == column.length, items, np.nan)
-    if column.kind == "text" and is_text(array.type) and reading.scale is None:
+    spelt_plainly = is_text(array.type) or types.is_integer(array.type)
+    if column.kind == "text" and spelt_plainly and reading.scale is None:
         coded = array.dictionary_encode(null_encoding="encode")
-        return Texts(coded.dictionary.to_pylist(), as_numpy(coded.indices, np.int64, 0))
+        texts = coded.dictionary.cast(pa.large_string()).to_pylist()
+        return Texts(texts, as_numpy(coded.indices, np.int64, 0))
     if column.kind == "text" and types.is_null(array.type):
         return Texts([None], np.zeros(len(array), np.int64))
     if column.kind == "text":
