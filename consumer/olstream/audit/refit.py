@@ -24,6 +24,7 @@ Record = dict[str, Any]
 
 _BLOCK_NUMBERS = 2**21  # gathered before they are dealt out to their keys
 _KEY_NUMBERS = 2**11  # or this many a key, as each deal costs a key what a hundred rows do
+_MOST_NUMBERS = 2**24  # but never more than this
 
 
 class Verdict(NamedTuple):
@@ -102,7 +103,7 @@ class Refit:
         if len(chosen := placed.take(placed.key_index >= 0)):
             self._blocks.append(chosen)
             self._gathered += chosen.x.size + (6 + len(chosen.extra)) * len(chosen) + 200
-        if self._gathered > max(_BLOCK_NUMBERS, _KEY_NUMBERS * len(self._keys)):
+        if self._gathered > min(max(_BLOCK_NUMBERS, _KEY_NUMBERS * len(self._keys)), _MOST_NUMBERS):
             self._deal()
 
     def verdicts(self, compacted: bool) -> Iterator[Verdict]:
