@@ -18,7 +18,7 @@ from olstream.inputs.route import Router
 from olstream.kafka.cluster import Cluster
 from olstream.state import checkpoint
 from olstream.state.marker import MARKER_KEY
-from olstream.worker import group, loop, recovery, tasks
+from olstream.worker import group, loop, recovery, rivals, tasks
 
 COMMIT_STEPS = ["fitted", "record", "state", "marker", "flushed", "offsets", "committed"]
 CHECKPOINT_STEPS = ["frame", "synced", "replaced"]
@@ -115,6 +115,8 @@ def install():
     off = os.environ.get("OFF", "").split()
     if "takeover-fence" in off:
         recovery.fence = lambda *arguments: None
+    if "rivals" in off:
+        rivals.Rivals.require_none = lambda *arguments: None
     if "membership" in off:
         switch_off_membership()
     if "rollback" in off:

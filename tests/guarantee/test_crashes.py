@@ -43,7 +43,7 @@ def test_a_transaction_that_aborts_or_whose_outcome_is_unknown(rig, fault):
 
 def test_the_checker_fails_without_rollback(rig):
     rig.produce(observations(300))
-    assert start_faulty(rig, "offsets fail", "--until-idle", OFF="rollback").wait(90) == 0
+    assert start_faulty(rig, "offsets fail", "--until-idle", OFF="rollback rivals").wait(90) == 0
     with pytest.raises(AssertionError, match=r"counts \d+ rows, not"):
         check(rig)
 

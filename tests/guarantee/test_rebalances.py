@@ -9,7 +9,7 @@ import pytest
 from olstream.errors import Unavailable
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.topics import ensure_topics
-from olstream.worker import recovery
+from olstream.worker import recovery, rivals
 from olstream.worker.stats import Stats
 from tests.guarantee.harness import (
     SHORT_SESSION,
@@ -110,9 +110,33 @@ def test_a_worker_that_dies_in_its_first_commit_is_fenced(make_rig):
     assert check(rig) == 200
 
 
+@pytest.mark.parametrize("step", ["fitted", "idle"])
+def test_a_stale_worker_that_the_broker_accepts_commits_nothing(make_rig, step):
+    """An evicted worker can be a member again before it hears that its partitions have gone."""
+    rig = make_rig(kafka=SHORT_SESSION)
+    workers = wake_a_zombie(rig, step, off="takeover-fence membership")
+    with load(rig, keys=12) as sent:
+        if step == "fitted":
+            logged(workers[0], "another worker has written")
+        wait_for(lambda: owners(rig) == [1, 2])
+        caught_up(rig)
+    caught_up(rig)
+    for worker in workers:
+        stop(worker)
+    assert check(rig) == 400 + sum(map(len, sent))
+
+
+def test_a_worker_with_no_rival_reads_nothing_back(rig, monkeypatch):
+    monkeypatch.setattr(rivals, "find_markers", lambda *arguments: pytest.fail("it read"))
+    for seed in range(2):
+        rig.produce(observations(200, seed=seed))
+        assert rig.run().commits > 1
+    assert check(rig) == 400
+
+
 def test_the_checker_fails_without_fencing(make_rig):
     rig = make_rig(kafka=SHORT_SESSION)
-    wake_a_zombie(rig, "fitted", off="takeover-fence membership")
+    wake_a_zombie(rig, "fitted", off="takeover-fence membership rivals")
     wait_for(lambda: len(rig.records()) > 400)
     with pytest.raises(AssertionError, match="a record twice"):
         check(rig)

@@ -11,6 +11,7 @@ import logging
 import time
 from collections.abc import Collection
 from contextlib import ExitStack, closing
+from functools import partial
 from threading import Event
 
 from confluent_kafka import KafkaError, Message, TopicPartition
@@ -37,6 +38,7 @@ from olstream.worker.probation import Probation
 from olstream.worker.recovery import Recovery
 from olstream.worker.resets import Requests
 from olstream.worker.restorer import Restorer
+from olstream.worker.rivals import Rivals
 from olstream.worker.start import prepare
 from olstream.worker.stats import Stats
 from olstream.worker.tasks import Task, Tools
@@ -126,6 +128,7 @@ class Worker:
             self._out()
             self._reader = opened.enter_context(closing(cluster.consumer()))
             self._requests = opened.enter_context(closing(Requests(cluster)))
+            self._rivals = opened.enter_context(Rivals(cluster))
             if horizons:
                 pace = Pace(cluster, self._topics.stages, self._reader, horizons)
                 self._pace = opened.enter_context(closing(pace))
@@ -258,7 +261,9 @@ class Worker:
             task.state_partition: task.seal(out, None if place in released else self._id)
             for place, task in dirty.items()
         }
-        offsets = out.commit(markers, self._group.metadata)
+        known = {task.state_partition: task.known for task in dirty.values()}
+        vet = partial(self._rivals.require_none, known)
+        offsets = out.commit(markers, self._group.metadata, vet)
         for task in dirty.values():
             task.report(self.stats)
             if task.position > task.marker.offset:

@@ -50,7 +50,7 @@ class _Superseded(Exception):
 
 class Settled(NamedTuple):
     marker: Marker | None
-    state: range  # the state topic's offsets, through the marker
+    state: range  # the state topic's settled offsets; no record after the marker is committed
     committed: int | None  # the group's offset
     generation: int  # 0 if the partition has never been read
 
@@ -95,10 +95,10 @@ class Recovery:
         noted = group.metadata or ""  # the generation, should the state topic be lost
         generation = marker.generation if marker else int(noted) if noted.isdecimal() else 0
         committed = group.offset if group.offset >= 0 else None
-        return Settled(marker, range(stable.start, at + 1), committed, generation)
+        return Settled(marker, stable, committed, generation)
 
     def resume(self, place: Place, cancel: Event, accept_gap: bool) -> tuple[Marker, range]:
-        """The marker to carry on from, and the state topic's offsets through it.
+        """The marker to carry on from, and the state topic's offsets that are settled.
 
         A broker that wakes from a pause answers for a moment as the leader that it no longer is,
         with offsets of the past. So a stop that rests on offsets must be found twice.

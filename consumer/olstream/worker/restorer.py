@@ -9,6 +9,7 @@ from olstream.kafka.batch import Place
 from olstream.state.marker import Marker
 from olstream.worker.fitting import FitTask
 from olstream.worker.recovery import Recovery
+from olstream.worker.rivals import Known
 from olstream.worker.route import RouteTask
 from olstream.worker.tasks import Task, Tools
 from olstream.worker.terms import table_of
@@ -65,6 +66,11 @@ class Restorer:
 
     def _build(self, checked: Future[tuple[Marker, range]], cancel: Event) -> Task:
         marker, state = checked.result()
+        task = self._restore(marker, state, cancel)
+        task.known = Known(state.stop)
+        return task
+
+    def _restore(self, marker: Marker, state: range, cancel: Event) -> Task:
         stages = self._recovery.stages
         if not stages.fits(marker.topic):
             number = stages.state_partition((marker.topic, marker.partition))

@@ -21,6 +21,7 @@ from olstream.kafka.resets import Reset
 from olstream.record.json import Encoder
 from olstream.state.marker import FORMAT, Marker
 from olstream.worker.horizon import Horizons
+from olstream.worker.rivals import Known
 from olstream.worker.stats import Stats
 from olstream.worker.topic_ids import TopicIds
 from olstream.worker.transaction import Transaction
@@ -54,6 +55,7 @@ class Task(ABC):
         self.job = tools.job
         self.marker = marker  # the last one committed
         self.state_partition = state_partition
+        self.known = Known(0)  # set by whoever restores it
         self.position = marker.offset
         self.witness = marker.witness
         self.tally = Tally()
@@ -98,6 +100,7 @@ class Task(ABC):
 
     def committed(self, marker: Marker, state_offset: int) -> None:
         self.marker, self.tally, self.dirty = marker, Tally(), False
+        self.known = Known(state_offset + 1, controls=1)
 
     def report(self, stats: Stats) -> None:
         """Counts the tally, once it is committed."""

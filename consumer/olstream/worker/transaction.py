@@ -1,6 +1,6 @@
 """The worker's producer, and the transaction that it has open."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -54,6 +54,7 @@ class Transaction:
         self.bytes = 0
         self._cluster = cluster
         self._topics = topics
+        self._state_sent: Counter[int] = Counter()  # by partition
         self._queued, self._queued_bytes = 0, 0.0  # sent, and not yet known to be delivered
         batch = min(1_000_000, *topics.message_bytes.values())
         # A commit flushes, so a long linger delays nothing. It makes for fewer requests, and spares
@@ -78,6 +79,8 @@ class Transaction:
             columns += [repeat(None), repeat(None), repeat(0), headers]  # type: ignore[list-item]
         with attempt(f"write to {topic}"):
             deque(map(partial(self._producer.produce, topic), *columns), maxlen=0)
+        if topic == self._cluster.job.state_topic and isinstance(partitions, int):
+            self._state_sent[partitions] += len(keys)
         size = values.nbytes if isinstance(values, Encoded) else sum(map(len, filter(None, values)))
         self._note(len(keys), size + 100 * len(keys))
 
@@ -90,11 +93,14 @@ class Transaction:
         return len(key or b"") + len(value or b"") <= self.room(topic, headers)
 
     def commit(
-        self, markers: Mapping[int, Marker], membership: Callable[[], Any]
+        self,
+        markers: Mapping[int, Marker],
+        membership: Callable[[], Any],
+        vet: Callable[[Mapping[int, int], Mapping[int, int]], None] = lambda located, sent: None,
     ) -> dict[int, int]:
         """Commits what was sent, with a marker for each given partition of the state topic.
 
-        Returns the markers' offsets there.
+        Returns the markers' offsets there. `vet` is given those, and how many records precede them.
         """
         job = self._cluster.job
         located: dict[int, int] = {}
@@ -114,17 +120,21 @@ class Transaction:
             # 2. All of it reaches the log before membership is checked. So if this transaction can
             #    still commit when a partition moves, the next owner finds it there and waits.
             self._flush()
-            # 3. The broker takes the offsets only from a current member of the group.
+            # 3. No other worker has written a marker there since this one's state was read.
+            #    If one of ours was not delivered, the next step fails and says why.
+            if len(located) == len(markers):
+                vet(located, self._state_sent)
+            # 4. The broker takes the offsets only from a current member of the group.
             offsets = [
                 TopicPartition(m.topic, m.partition, m.offset, str(m.generation))
                 for m in markers.values()
             ]
             self._send_offsets(offsets, membership())
-            # 4. The rows came from the topics that we think they did.
+            # 5. The rows came from the topics that we think they did.
             check_topics()
-            # 5. Records, rejects, state, markers and offsets appear together.
+            # 6. Records, rejects, state, markers and offsets appear together.
             self._producer.commit_transaction(_WRITE_TIMEOUT)
-        self._open, self.bytes = False, 0
+        self._open, self.bytes, self._state_sent = False, 0, Counter()
         return located
 
     def watch_topics(self) -> Callable[[], None]:
