@@ -85,12 +85,7 @@ def wake_a_zombie(rig, step, off=""):
     return zombie, successor
 
 
-@pytest.mark.parametrize(
-    ("step", "off"), [("idle", ""), ("offsets", ""), ("record", ""), ("fitted", "takeover-fence")]
-)
-def test_a_worker_frozen_past_its_session(make_rig, step, off):
-    rig = make_rig(kafka=SHORT_SESSION)
-    workers = wake_a_zombie(rig, step, off)
+def share_the_work(rig, workers):
     with load(rig, keys=12) as sent:
         wait_for(lambda: owners(rig) == [1, 2])
         caught_up(rig)
@@ -98,6 +93,14 @@ def test_a_worker_frozen_past_its_session(make_rig, step, off):
     for worker in workers:
         stop(worker)
     assert check(rig) == 400 + sum(map(len, sent))
+
+
+@pytest.mark.parametrize(
+    ("step", "off"), [("idle", ""), ("offsets", ""), ("record", ""), ("fitted", "takeover-fence")]
+)
+def test_a_worker_frozen_past_its_session(make_rig, step, off):
+    rig = make_rig(kafka=SHORT_SESSION)
+    share_the_work(rig, wake_a_zombie(rig, step, off))
 
 
 def test_a_worker_that_dies_in_its_first_commit_is_fenced(make_rig):
@@ -115,15 +118,8 @@ def test_a_stale_worker_that_the_broker_accepts_commits_nothing(make_rig, step):
     """An evicted worker can be a member again before it hears that its partitions have gone."""
     rig = make_rig(kafka=SHORT_SESSION)
     workers = wake_a_zombie(rig, step, off="takeover-fence membership")
-    with load(rig, keys=12) as sent:
-        if step == "fitted":
-            logged(workers[0], "another worker has written")
-        wait_for(lambda: owners(rig) == [1, 2])
-        caught_up(rig)
-    caught_up(rig)
-    for worker in workers:
-        stop(worker)
-    assert check(rig) == 400 + sum(map(len, sent))
+    share_the_work(rig, workers)
+    assert step == "idle" or "another worker has written" in workers[0].log.read_text()
 
 
 def test_a_worker_with_no_rival_reads_nothing_back(rig, monkeypatch):
