@@ -157,9 +157,9 @@ def test_a_state_topic_that_has_lost_records_stops_the_job(make_rig):
     rig.run()
     rig.producer().produce(rig.job.state_topic, None, b"kkey-3", 0)
     rig.producer().flush()
-    rig.run()  # puts a marker after the deletion
-    shutil.rmtree(rig.folder / "state")
-    with pytest.raises(Stop, match=r"state-damaged.*--rebuild"):
-        rig.run()
+    for _ in ("with the checkpoint", "without"):
+        with pytest.raises(Stop, match=r"state-damaged.*--rebuild"):
+            rig.run()
+        shutil.rmtree(rig.folder / "state")
     assert rig.start("replay", "--rebuild").wait(90) == 0
     assert check(rig) == 12
