@@ -52,7 +52,6 @@ class FitTask(Task):
         self._read_times = read_times
         self._saves_on_disk = 0 if checkpointed else None
         self._checkpointed = marker.checkpointed
-        self._state_offset = 0
         self._withheld: set[str] = set()  # the keys that have been warned of
         self._resets = Schedule(marker, resets)
         self._grants: list[Reset] = []
@@ -97,7 +96,6 @@ class FitTask(Task):
         before = self.marker
         if (marker.checksum, marker.rebuilding) != (before.checksum, before.rebuilding):
             self.unsaved_since = self.unsaved_since or time.monotonic()
-        self._state_offset = state_offset
         super().committed(marker, state_offset)
 
     def report(self, stats: Stats) -> None:
@@ -119,7 +117,7 @@ class FitTask(Task):
             return
         header = checkpoint.Header(
             state_topic_id=self._tools.topic_ids.of(self.job.state_topic),
-            state_offset=self._state_offset,
+            state_offset=self.known.end - 1,  # that of the marker, as the task is not dirty
             marker=self.marker,
         )
         path = checkpoint.checkpoint_path(self.job, self.marker.partition)
