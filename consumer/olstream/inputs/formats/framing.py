@@ -1,5 +1,6 @@
 """Where a message names its schema: before its bytes, or in Confluent's or Apicurio's headers."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, compress
@@ -82,14 +83,29 @@ class Bodies(NamedTuple):
 
 
 def by_frame(values: Sequence[bytes | None], headers: list[Frame | None]) -> dict[Frame, Bodies]:
+    """As `unframe` would part them, less those that it refuses."""
+    return _by_header(values, headers) if any(headers) else _by_prefix(values)
+
+
+def _by_prefix(values: Sequence[bytes | None]) -> dict[Frame, Bodies]:
     filled = list(filter(None, values))
-    if filled and not any(headers):
-        with suppress(Refusal):
-            frame, _ = unframe(min(filled), None)
-            if isinstance(frame, bytes) and max(filled).startswith(frame):  # so all between do
-                whole = len(filled) == len(values)
-                rows = np.arange(len(values)) if whole else np.flatnonzero(list(map(bool, values)))
-                return {frame: Bodies(rows, filled, len(frame))}
+    whole = len(filled) == len(values)
+    rows = np.arange(len(values)) if whole else np.flatnonzero(list(map(bool, values)))
+    with suppress(Refusal):
+        frame, _ = unframe(min(filled, default=b""), None)
+        if isinstance(frame, bytes) and max(filled).startswith(frame):  # so all between do
+            return {frame: Bodies(rows, filled, len(frame))}
+    groups: dict[bytes, list[int]] = defaultdict(list)
+    for i, value in enumerate(filled):
+        groups[value[: _FRAME_BYTES.get(value[0], 1)]].append(i)
+    return {
+        prefix: Bodies(rows[group], [filled[i] for i in group], len(prefix))
+        for prefix, group in groups.items()
+        if len(prefix) == _FRAME_BYTES.get(prefix[0])
+    }
+
+
+def _by_header(values: Sequence[bytes | None], headers: list[Frame | None]) -> dict[Frame, Bodies]:
     groups: dict[Frame, dict[int, bytes]] = {}
     for i, (value, header) in enumerate(zip(values, headers, strict=True)):
         if value is not None:
