@@ -2,6 +2,7 @@
 
 import pytest
 
+from olstream import limits
 from tests.support.formats import decimal_schema, decode, dump, job_for, keys_of, struct_schema
 
 NUMBER = {"type": "double"}
@@ -85,3 +86,11 @@ def test_a_decimal_without_its_schema_is_never_guessed(scale, expected):
     rows = decode(job, [{"op": "c", "after": {"y": "1234"}, "source": {"ts_ms": 5}}], [b"1"])
     assert (rows.y.tolist(), rows.time.tolist()) == (expected, [5] * len(expected))
     assert ["scale" in reject.reason for reject in rows.rejects] == [True] * (not expected)
+
+
+def test_the_limit_on_size_counts_the_schema():
+    message = dump(enveloped({}))
+    largest = message.ljust(limits.MESSAGE_BYTES)
+    job = job_for("y ~ 1", envelope="connect", key_format="text")
+    rows = decode(job, [message, largest, largest + b" "])
+    assert (len(rows), [(r.source, r.code) for r in rows.rejects]) == (2, [(2, "size")])

@@ -161,7 +161,7 @@ class ConnectJson:
         parsed: Parsed = [None] * len(values)
         groups: dict[Layout, dict[int, bytes]] = {}
         head, layout = b"", None
-        for i, value in enumerate(without_oversized(values)):
+        for i, value in enumerate(without_oversized(values)):  # measured before the cut
             if not value:
                 continue
             if not (layout and value.startswith(head)):
