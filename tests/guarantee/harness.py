@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import psutil
 from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tests.support.checker import observations
 from tests.support.jobs import wait_for
@@ -64,6 +65,16 @@ def owners(rig):
 def stop(process):
     process.terminate()
     assert process.wait(90) == 0, process.log.read_text()
+
+
+def compact_eagerly(rig):
+    settings = {"segment.ms": "100", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "1"}
+    entries = [
+        ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+        for name, value in settings.items()
+    ]
+    resource = ConfigResource("topic", rig.job.state_topic, incremental_configs=entries)
+    rig.admin.incremental_alter_configs([resource])[resource].result()
 
 
 @contextmanager

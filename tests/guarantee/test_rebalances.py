@@ -2,18 +2,23 @@
 
 import signal
 from contextlib import closing
+from functools import partial
 from threading import Event
 
 import pytest
 
 from olstream.errors import Unavailable
 from olstream.kafka.cluster import Cluster
+from olstream.kafka.markers import last_markers
 from olstream.kafka.topics import ensure_topics
+from olstream.state.marker import MARKER_KEY
 from olstream.worker import recovery, rivals
 from olstream.worker.stats import Stats
+from olstream.worker.transaction import Transaction, fence
 from tests.guarantee.harness import (
     SHORT_SESSION,
     caught_up,
+    compact_eagerly,
     elsewhere,
     frozen,
     load,
@@ -113,6 +118,30 @@ def test_a_worker_that_dies_in_its_first_commit_is_fenced(make_rig):
     assert check(rig) == 200
 
 
+def test_a_stale_worker_that_dies_in_its_commit_is_fenced(make_rig):
+    """The owner abandons a commit on meeting that marker, so the last one there is its own."""
+    rig = make_rig(partitions=1, kafka=SHORT_SESSION | {"transaction.timeout.ms": 900_000})
+    rig.produce(observations(200))
+    owner = rig.start()
+    caught_up(rig)
+    leave_a_marker_open(rig)
+    rig.produce(observations(200, seed=1))
+    logged(owner, "another worker has written")
+    caught_up(rig)
+    stop(owner)
+    assert check(rig) == 400
+
+
+def leave_a_marker_open(rig, partition=0):
+    """As a worker outside the group does if it dies in mid-commit."""
+    cluster, name = Cluster(rig.job), f"{rig.name}.stale"
+    marker = last_markers(cluster)[rig.topic, partition].model_copy(update={"writer": name})
+    producer = fence(cluster, name)
+    producer.begin_transaction()
+    producer.produce(rig.job.state_topic, marker.encode(), MARKER_KEY, partition)
+    assert producer.flush(60) == 0
+
+
 @pytest.mark.parametrize("step", ["fitted", "idle"])
 def test_a_stale_worker_that_the_broker_accepts_commits_nothing(make_rig, step):
     """An evicted worker can be a member again before it hears that its partitions have gone."""
@@ -120,6 +149,29 @@ def test_a_stale_worker_that_the_broker_accepts_commits_nothing(make_rig, step):
     workers = wake_a_zombie(rig, step, off="takeover-fence membership")
     share_the_work(rig, workers)
     assert step == "idle" or "another worker has written" in workers[0].log.read_text()
+
+
+def test_compaction_does_not_hide_a_rival(make_rig):
+    """The rival's first markers are gone, as is the record at the place that the worker knew."""
+    rig = make_rig(partitions=1)
+    rig.produce(observations(200))
+    rig.run()
+    cluster, topic = Cluster(rig.job), rig.job.state_topic
+    known = rivals.Known(rig.read(topic)[-1].offset() + 1, controls=1)
+    compact_eagerly(rig)
+    rig.run()
+    first_rival = rig.read(topic)[-1].offset()
+
+    def compacted():
+        rig.run()  # only a write rolls the segment
+        return all(m.offset() > first_rival for m in rig.read(topic) if m.key() == MARKER_KEY)
+
+    wait_for(compacted)
+    out = Transaction(cluster, ensure_topics(cluster), f"{rig.name}.stale")
+    markers = {0: last_markers(cluster)[rig.topic, 0]}
+    with rivals.Rivals(cluster) as others, pytest.raises(Unavailable, match="another worker"):
+        out.commit(markers, pytest.fail, partial(others.require_none, {0: known}))
+    out.abort()
 
 
 def test_a_worker_with_no_rival_reads_nothing_back(rig, monkeypatch):
@@ -151,10 +203,16 @@ def test_two_workers_with_one_id_do_not_both_run(rig):
     assert check(rig) == 200
 
 
-def test_a_worker_that_has_lost_a_partition_does_not_mistake_the_owner_for_a_reset(
-    rig, monkeypatch
-):
-    """The owner commits between this worker's reading of the marker and of the group's offset."""
+def commit_more(rig):
+    rig.produce(observations(100, seed=1))
+    rig.run()
+
+
+@pytest.mark.parametrize("meanwhile", [commit_more, leave_a_marker_open])
+def test_a_recovery_that_another_worker_overtakes_is_abandoned(rig, monkeypatch, meanwhile):
+    """The other writes between the reading of the marker and of the group's offset. Its commit is
+    no reset of that offset, and its open transaction is not to be waited for unfenced.
+    """
     rig.produce(observations(100))
     rig.run()
     cluster, find = Cluster(rig.job), recovery.find_markers
@@ -162,11 +220,10 @@ def test_a_worker_that_has_lost_a_partition_does_not_mistake_the_owner_for_a_res
     def find_then_fall_behind(*arguments):
         monkeypatch.undo()
         found = find(*arguments)
-        rig.produce(observations(100, seed=1))
-        rig.run()
+        meanwhile(rig)
         return found
 
     with closing(recovery.Recovery(cluster, ensure_topics(cluster), "zombie", Stats())) as zombie:
         monkeypatch.setattr(recovery, "find_markers", find_then_fall_behind)
-        with pytest.raises(Unavailable, match="still committing"):
+        with pytest.raises(Unavailable, match="another worker"):
             zombie.resume((rig.topic, 0), Event(), accept_gap=False)

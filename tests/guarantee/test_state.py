@@ -5,11 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from olstream.errors import Stop
 from olstream.state.checkpoint import checkpoint_path
 from olstream.worker.recovery import Recovery
+from tests.guarantee.harness import compact_eagerly
 from tests.support.checker import check, observations
 from tests.support.jobs import wait_for
 
@@ -80,16 +80,6 @@ def test_a_full_disk(rig, monkeypatch):
     rig.produce(observations(200, seed=2))
     rig.run()
     assert check(rig) == 600
-
-
-def compact_eagerly(rig):
-    settings = {"segment.ms": "100", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "1"}
-    entries = [
-        ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
-        for name, value in settings.items()
-    ]
-    resource = ConfigResource("topic", rig.job.state_topic, incremental_configs=entries)
-    rig.admin.incremental_alter_configs([resource])[resource].result()
 
 
 @pytest.mark.parametrize("model", [{}, {"window": 40}], ids=["plain", "window"])

@@ -1,6 +1,6 @@
-"""Finding the last committed marker of each partition that a job reads."""
+"""Finding markers on the state topic. Only committed ones, unless the given consumer sees more."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from confluent_kafka import Consumer
 
@@ -31,10 +31,27 @@ def find_markers(
     unread, step = dict(bounds), 4
     while unread:
         tails = {partition: span[-step:] for partition, span in unread.items()}
-        for partition, messages in scan(cluster, cluster.job.state_topic, tails, consumer=consumer):
-            for message in messages:
-                if message.key() == MARKER_KEY:
-                    found[partition] = offset_of(message), message.value() or b""
+        for partition, at, data in _markers_in(cluster, tails, consumer):
+            found[partition] = at, data
         unread = {n: span[:-step] for n, span in unread.items() if n not in found and span}
         step *= 8
     return {partition: (at, Marker.decode(data)) for partition, (at, data) in found.items()}
+
+
+def last_of_each_writer(
+    cluster: Cluster, partition: int, span: range, consumer: Consumer
+) -> list[Marker]:
+    markers = (
+        Marker.decode(data) for *_, data in _markers_in(cluster, {partition: span}, consumer)
+    )
+    return list({marker.writer: marker for marker in markers}.values())
+
+
+def _markers_in(
+    cluster: Cluster, bounds: Mapping[int, range], consumer: Consumer | None
+) -> Iterator[tuple[int, int, bytes]]:
+    """The partition, offset and value of each."""
+    for partition, messages in scan(cluster, cluster.job.state_topic, bounds, consumer):
+        for message in messages:
+            if message.key() == MARKER_KEY:
+                yield partition, offset_of(message), message.value() or b""

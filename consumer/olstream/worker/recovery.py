@@ -34,6 +34,7 @@ from olstream.state.marker import MARKER_KEY, Marker
 from olstream.state.partition import Partition
 from olstream.state.saved import Saved
 from olstream.state.store import Damaged, Entries, Store
+from olstream.worker.rivals import Rivals
 from olstream.worker.stats import Stats
 from olstream.worker.transaction import fence
 
@@ -65,10 +66,12 @@ class Recovery:
         self._worker = worker
         self._stats = stats
         self._consumer = scanner(cluster)
+        self._rivals = Rivals(cluster)
         self._fenced: set[tuple[str, int]] = set()
         self.stages = topics.stages
 
     def close(self) -> None:
+        self._rivals.close()
         self._consumer.close()
 
     def settle(self, place: Place, cancel: Event) -> Settled:
@@ -76,22 +79,27 @@ class Recovery:
         topic, partition = self._job.state_topic, self.stages.state_partition(place)
         end = self.cluster.span(topic, partition, uncommitted=True).stop
         wait = 0.02
+        claims: list[Marker] | None = None
         while True:
             stable = self.cluster.span(topic, partition)
             found = find_markers(self.cluster, {partition: stable}, self._consumer)
-            at, marker = found.get(partition, (-1, None))
+            _, marker = found.get(partition, (-1, None))
             if marker:
                 self._fence_writer(marker)
             if stable.stop >= end:
                 break
             _unless_cancelled(cancel, wait)
             if (wait := min(2 * wait, 1.0)) > 0.3:
-                self._fence_claimant(partition, range(stable.stop, end))
+                # One that died in its first commit, or in a stale one, is named only by that.
+                if claims is None:
+                    claims = self._rivals.claims(partition, range(stable.stop, end))
+                for claim in claims:
+                    self._fence_writer(claim)
         with attempt("read the group's offsets"):
             (group,) = self._consumer.committed([TopicPartition(*place)], TIMEOUT)
         if group.error:
             raise failure("read the group's offsets", group.error)
-        self._require_quiet(partition, at + 1)
+        self._require_quiet(partition, stable.stop)
         noted = group.metadata or ""  # the generation, should the state topic be lost
         generation = marker.generation if marker else int(noted) if noted.isdecimal() else 0
         committed = group.offset if group.offset >= 0 else None
@@ -189,11 +197,8 @@ class Recovery:
         """A worker that has lost a partition may not know it yet. What it reads while the true
         owner commits need not agree, and is no ground for stopping the job.
         """
-        later = range(
-            since, self.cluster.span(self._job.state_topic, partition, uncommitted=True).stop
-        )
-        if find_markers(self.cluster, {partition: later}, self._consumer):
-            raise Unavailable(f"another worker is still committing to state partition {partition}")
+        end = self.cluster.span(self._job.state_topic, partition, uncommitted=True).stop
+        self._rivals.require_unmarked({partition: range(since, end)})
 
     def _fence_writer(self, marker: Marker) -> None:
         """An owner that left the group without letting go has died or frozen, perhaps in
@@ -205,12 +210,6 @@ class Recovery:
         if writer not in self.cluster.members():
             fence(self.cluster, writer)
             self._fenced.add((writer, marker.time))
-
-    def _fence_claimant(self, partition: int, unsettled: range) -> None:
-        """An owner that died in its first commit is named only by that commit's own marker."""
-        with closing(self.cluster.consumer({"isolation.level": "read_uncommitted"})) as consumer:
-            for _, marker in find_markers(self.cluster, {partition: unsettled}, consumer).values():
-                self._fence_writer(marker)
 
     def _load_checkpoint(
         self, path: Path, saved: Saved, marker: Marker, state: range, cancel: Event

@@ -16,7 +16,8 @@ from confluent_kafka import Consumer
 
 from olstream.errors import Unavailable
 from olstream.kafka.cluster import Cluster
-from olstream.kafka.markers import find_markers
+from olstream.kafka.markers import find_markers, last_of_each_writer
+from olstream.state.marker import Marker
 
 
 class Known(NamedTuple):
@@ -27,6 +28,8 @@ class Known(NamedTuple):
 
 
 class Rivals(ExitStack):
+    """Reads markers whether they are committed, aborted or open, so it waits for no transaction."""
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__()
         self._cluster = cluster
@@ -43,8 +46,15 @@ class Rivals(ExitStack):
             for partition, (end, controls) in known.items()
             if end + controls + sent[partition] != markers[partition]
         }
-        if doubtful and (found := find_markers(self._cluster, doubtful, self._consumer)):
+        self.require_unmarked(doubtful)
+
+    def require_unmarked(self, spans: Mapping[int, range]) -> None:
+        if any(spans.values()) and (found := find_markers(self._cluster, spans, self._consumer)):
             raise Unavailable(f"another worker has written to state partition {min(found)}")
+
+    def claims(self, partition: int, span: range) -> list[Marker]:
+        """The last marker of each worker that has one there."""
+        return last_of_each_writer(self._cluster, partition, span, self._consumer)
 
     @cached_property
     def _consumer(self) -> Consumer:
