@@ -1,8 +1,9 @@
 """`make chaos`: seeded random faults on three brokers and three workers, judged by the checker.
 
-A round runs one scenario as a new job: faults, a judgement, a rebuild among more faults, and
-another judgement. Each worker has a thread that harms it, and one more harms the brokers, so faults
-overlap. Only one broker is harmed at a time, which is all that three copies promise to outlive.
+A round runs one scenario as a new job, under one mix of faults: faults, a judgement, a rebuild
+among more faults, and another judgement. Each worker has a thread that harms it, and one more harms
+the brokers, so faults overlap. Only one broker is harmed at a time, which is all that three copies
+promise to outlive.
 The seed fixes each thread's choices, but not how they interleave.
 """
 
@@ -18,12 +19,13 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from itertools import count, cycle
+from itertools import cycle
 from pathlib import Path
 
 from deploy.broker import NEWEST
 from tests.guarantee.faulty import CHECKPOINT_STEPS, COMMIT_STEPS
 from tests.guarantee.harness import SHORT_SESSION, elsewhere
+from tests.guarantee.mixes import MIXES, pairings
 from tests.guarantee.scenarios import SCENARIOS
 from tests.support.jobs import Rig
 from tests.support.replicated import (
@@ -49,11 +51,12 @@ def within(seconds, condition):
 class Lane:
     """One thing to harm. A fault is a method, which may return the name of what it did instead."""
 
-    def __init__(self, rng, weights):
-        self.rng, self._weights = rng, weights
+    def __init__(self, rng, harm):
+        self.rng, self.harm = rng, harm
 
     def strike(self):
-        (fault,) = self.rng.choices(list(self._weights), list(self._weights.values()))
+        weights = self.harm.weights
+        (fault,) = self.rng.choices(list(weights), list(weights.values()))
         return getattr(self, fault)() or fault
 
     def pause(self, least, most):
@@ -63,10 +66,8 @@ class Lane:
 class WorkerLane(Lane):
     """A worker on a machine of its own. It must never exit unasked."""
 
-    def __init__(self, rig, name, rng):
-        kills = {"kill": 3, "terminate": 3, "takeover": 1, "lose_disk": 2, "corrupt_disk": 2}
-        others = {"freeze": 5, "kill_at_step": 4, "freeze_at_step": 4, "fail_commit": 5}
-        super().__init__(rng, kills | others)
+    def __init__(self, rig, name, rng, harm):
+        super().__init__(rng, harm)
         self._rig, self._disk, self._path = rig, rig.folder / name, elsewhere(rig, name)
 
     def start(self):
@@ -85,7 +86,7 @@ class WorkerLane(Lane):
 
     def strike(self):
         within(15, lambda: self._logged("resuming"))  # a fault in an idle worker shows little
-        self.pause(0, 1)
+        self.pause(*self.harm.calm)
         self._require_alive()
         return super().strike()
 
@@ -133,7 +134,7 @@ class WorkerLane(Lane):
         self._thaw()
 
     def _thaw(self):
-        self.pause(1, 5)  # on both sides of the session's timeout
+        self.pause(*self.harm.frozen)
         self._process.send_signal(signal.SIGCONT)
 
     def _at_step(self, steps, action):
@@ -162,13 +163,12 @@ class WorkerLane(Lane):
 
 
 class BrokerLane(Lane):
-    def __init__(self, cluster, rig, rng):
-        restarts = {"kill_broker": 4, "lose_broker_disk": 2, "kill_controller": 1, "roll": 1}
-        super().__init__(rng, restarts | {"freeze_broker": 5, "reassign": 3, "elect": 2})
+    def __init__(self, cluster, rig, rng, harm):
+        super().__init__(rng, harm)
         self._cluster, self._rig = cluster, rig
 
     def strike(self):
-        self.pause(3, 7)  # the workers need some calm to get to their own faults' steps
+        self.pause(*self.harm.calm)
         fault = super().strike()
         await_in_sync(self._cluster)
         return fault
@@ -197,7 +197,7 @@ class BrokerLane(Lane):
 
     def freeze_broker(self):
         (broker := self._any()).freeze()
-        self.pause(1, 8)  # on both sides of the controller's patience
+        self.pause(*self.harm.frozen)
         broker.thaw()
 
     def reassign(self):
@@ -233,14 +233,14 @@ class Tally:
 
 
 class Round:
-    def __init__(self, cluster, rig, scenario, tally, rng):
+    def __init__(self, cluster, rig, scenario, mix, tally, rng):
         def seeded():
             return random.Random(rng.random())
 
         self._rig, self._scenario, self._tally, self._rng = rig, scenario, tally, seeded()
         self._send, self._sent = scenario.source(rig), 0
-        self._brokers = BrokerLane(cluster, rig, seeded())
-        self._workers = [WorkerLane(rig, f"machine-{n}", seeded()) for n in range(3)]
+        self._brokers = BrokerLane(cluster, rig, seeded(), mix.brokers)
+        self._workers = [WorkerLane(rig, f"machine-{n}", seeded(), mix.workers) for n in range(3)]
 
     def phase(self, faults, rebuild):
         """Faults under load. Then, in the calm, a worker finishes and the judge reads it all."""
@@ -316,13 +316,13 @@ def repeating(*actions):
         thread.result()
 
 
-def play(cluster, folder, scenario, tally, rng, phase):
+def play(cluster, folder, scenario, mix, tally, rng, phase):
     settings = {"kafka": SHORT_SESSION, "state": {"checkpoint_interval": "500ms"}}
     for name, section in scenario.sections.items():
         settings[name] = settings.get(name, {}) | section if isinstance(section, dict) else section
     with closing(Rig(cluster.bootstrap, folder, partitions=6, copies=3, **settings)) as rig:
         assert rig.start("run", "--until-idle").wait(PATIENCE) == 0
-        game = Round(cluster, rig, scenario, tally, rng)
+        game = Round(cluster, rig, scenario, mix, tally, rng)
         sent = game.phase(phase, rebuild=False)
         tally.messages += sent if tally.finished() else game.phase(phase, rebuild=True)
         topics = {topic for topic, _ in partitions(cluster.bootstrap) if rig.name in topic}
@@ -346,19 +346,21 @@ def main():
     parser.add_argument("--minutes", type=float, default=60, help="start no fault after this")
     parser.add_argument("--phase", type=int, default=PHASE, help="faults between judgements")
     parser.add_argument("--scenario", action="append", choices=SCENARIOS, help="default: all")
+    parser.add_argument("--mix", action="append", choices=MIXES, help="default: all")
     parser.add_argument("--kafka", default=NEWEST, metavar="VERSION")
     options = parser.parse_args()
     rng, logs = random.Random(options.seed), Path(tempfile.mkdtemp(prefix="olstream-chaos-"))
     print(f"Kafka {options.kafka}. If this fails, the logs stay in {logs}", flush=True)
     with replicated(options.kafka) as cluster:
         tally = Tally(options)
-        for number, name in zip(count(1), cycle(options.scenario or SCENARIOS)):
+        rounds = pairings(options.scenario or list(SCENARIOS), options.mix or list(MIXES))
+        for number, (name, mix) in enumerate(cycle(rounds), 1):
             if tally.finished():
                 break
-            tally.say(f"round {number}: {name}")
+            tally.say(f"round {number}: {name}, under the mix {mix}")
             (folder := logs / f"round-{number}").mkdir()
             try:
-                play(cluster, folder, SCENARIOS[name], tally, rng, options.phase)
+                play(cluster, folder, SCENARIOS[name], MIXES[mix], tally, rng, options.phase)
             except BaseException:
                 for node, broker in enumerate(cluster.nodes):
                     keep_evidence(broker, folder / f"kafka-{node}")
