@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from itertools import chain, pairwise
 from typing import NamedTuple, TextIO
 
 import numpy as np
@@ -27,6 +28,7 @@ class Chunk(NamedTuple):
     lines: Ints
     labels: Labels
     rejects: list[Reject]  # the lines that are no rows
+    last: bool
 
 
 def read_text(file: TextIO, megabytes: int = 1) -> str:
@@ -47,17 +49,23 @@ def chunks(
     They come as text, but for those in `plain`, which the caller may change between chunks.
     """
 
-    def attempt(text: str, plain: regular.Plain) -> tuple[str, pa.Table | None]:
-        return text, regular.parse(text, header, keep, plain)
+    line, outline, rest, last = header.line + 1, irregular.Outline(), "", False
 
-    calls = (partial(attempt, text, dict(plain)) for text in _texts(file, text))
-    line, outline, rest = header.line + 1, irregular.Outline(), ""
+    def attempt(text: str, last: bool, plain: regular.Plain) -> tuple[str, bool, pa.Table | None]:
+        return text, last, regular.parse(text, header, keep, plain)
+
+    def later() -> Iterator[str]:
+        nonlocal last
+        for text, last, _ in attempts:  # noqa: B007
+            yield text
+
+    texts = pairwise(chain(_texts(file, text), [""]))
+    calls = (partial(attempt, text, not more, dict(plain)) for text, more in texts)
     with closing(in_parallel(calls, _AHEAD if file.seekable() else 1)) as attempts:
-        later = (text for text, _ in attempts)
-        while attempted := attempt(rest, plain) if rest else next(attempts, None):
-            text, columns = attempted
+        while attempted := attempt(rest, last, plain) if rest else next(attempts, None):
+            text, last, columns = attempted
             if columns is None or outline.unsettled:
-                parsed = irregular.parse(text, later, line, header, keep, outline)
+                parsed = irregular.parse(text, later(), line, header, keep, outline)
             else:
                 end = line + len(columns)
                 parsed = irregular.Parsed(columns, np.arange(line, end), [], end)
@@ -65,7 +73,7 @@ def chunks(
             columns, lines, rejects, next_line, rest = parsed
             if (repeats := regular.rows_of(columns, [header.names[at] for at in keep])).any():
                 irregular.second_table(lines[repeats.argmax()])
-            yield Chunk(columns, lines, labels(text, lines - line), rejects)
+            yield Chunk(columns, lines, labels(text, lines - line), rejects, last and not rest)
             line = next_line
 
 

@@ -204,8 +204,9 @@ def _delimited(
         table = arrow_table(columns, readings, chunk.lines)
         table.explain = _missing_as_in_files(table.explain)
         table.rejects += chunk.rejects
+        cells = [table.data[column] for column in numbers]
         table.refuse(
-            totals.among([table.data[column] for column in numbers], chunk.labels, len(table)),
+            totals.among(cells, chunk.labels, len(table), chunk.last),
             lambda i: Refusal("syntax", "it is a total of the rows above, and no observation"),
         )
         written = chunk.columns.rename_columns([header.names[at] for at in keep])

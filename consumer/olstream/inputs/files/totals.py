@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from copy import copy
 from functools import cache
+from itertools import takewhile
+from operator import or_
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,17 +18,23 @@ from olstream.inputs.formats.arrow import as_mask
 Labels = dict[int, bool]  # the rows with a word such as Total, and whether it is Average or Mean
 
 _HINTS = ("otal", "OTAL", "Sum", "SUM", "verage", "VERAGE", "Mean", "MEAN", "Gesamt")
+_LETTERS = "aAS"  # every hint has one
 _LABEL = re.compile(
     r'(?:^|[,;|\t])"? *(?:[^,;|\t"]{1,40} )?((?:sub)?totals?|sum|summe|gesamt|average|mean)\b',
     re.IGNORECASE,
 )
 _ENOUGH = 6  # rows, before arithmetic alone is evidence
-_MOST_MISSES = 3  # rows called Average that are none, beyond those that are
+_FOOT = 3  # labelled rows at the end of a file, where totals are expected
+_NEAR = 0.1  # standard deviations
+_ENOUGH_HITS = 3  # rows called Average, if each agrees only in part and none is at the foot
+_MOST_MISSES = 20  # rows called Average that are none, beyond those that are, before all are values
 
 
 def labels(text: str, starts: Ints) -> Labels:
     """`starts` are the rows' lines in the text, from 0."""
     has = cache(text.__contains__)  # a search for one letter is many times quicker than for a word
+    if not any(map(has, _LETTERS)):
+        return {}
     hints = "|".join(hint for hint in _HINTS if all(map(has, hint)))
     if not hints:
         return {}
@@ -40,58 +50,124 @@ def labels(text: str, starts: Ints) -> Labels:
     return found
 
 
-class Totals:
-    """Running sums and counts of a file's columns of numbers, in all and since the last total."""
+class _Match(NamedTuple):
+    """How a row's numbers agree with the sums or means of the rows above."""
+
+    half: bool = False  # at least half of them do
+    all: bool = False  # and so do the rest, and there are several
+    summed: bool = False  # at least half do, and one with a sum
+    near: bool = False  # there are several, and each could be a mean that is coarsely rounded
+
+
+class _Above:
+    """Each column's count, sum and sum of squares: in all, and in the latest group of rows."""
 
     def __init__(self) -> None:
-        self._all: Floats = np.zeros((2, 1))
-        self._group: Floats = np.zeros((2, 1))
-        self._misses = 0
+        self.all = self.group = np.zeros((3, 1))
+        self.ended = False  # the group has had a total, so the next row starts another
 
-    def among(self, columns: Sequence[Floats], labels: Labels, count: int) -> Mask:
-        """A labelled row must add up in half its columns, and a last row in all of them.
+    def add(self, columns: Sequence[Floats], rows: slice) -> None:
+        if len(columns[0][rows]):
+            more = np.array([_moments(cells[rows]) for cells in columns]).T
+            self.all, self.group = self.all + more, more if self.ended else self.group + more
+            self.ended = False
 
-        Where Average proves to be a value, as beside Poor and Good, it stops being a label. Among
-        many such rows, some would be near the mean by chance.
-        """
-        found, start = np.zeros(count, np.bool_), 0
+    def match(self, cells: Floats) -> _Match:
+        return _Match(*map(or_, _match(cells, self.all), _match(cells, self.group)))
+
+    def summed_by(self, cells: Floats) -> bool:
+        """Evidence enough without a label."""
+        return (len(cells) > 1 and bool(cells.all())) and any(
+            counts.max() >= _ENOUGH and np.allclose(cells, sums, 1e-9, 0)
+            for counts, sums, _ in (self.all, self.group)
+        )
+
+
+class Totals:
+    """Follows a file's columns of numbers, a chunk at a time."""
+
+    def __init__(self) -> None:
+        self._above = _Above()
+        self._hits = self._misses = 0  # of the rows called Average
+        self._convincing = False
+
+    @np.errstate(all="ignore")
+    def among(self, columns: Sequence[Floats], labels: Labels, count: int, last: bool) -> Mask:
+        """`last` says that the file ends with these rows."""
+        found, above, start = np.zeros(count, np.bool_), self._above, 0
         if not count or not columns:
             return found
-        for row in sorted({*labels, count - 1}):
-            average = labels.get(row, False)
-            labelled = row in labels and not (average and self._misses >= _MOST_MISSES)
-            if not labelled and row < count - 1:
-                continue
-            self._add([cells[start:row] for cells in columns])
-            cells, start = np.array([cells[row] for cells in columns]), row
-            if any(_adds_up(cells, above, labelled) for above in (self._all, self._group)):
-                found[row], start, self._group = True, row + 1, np.zeros((2, 1))
-            if average and labelled:
-                self._misses += -1 if found[row] else 1
-        self._add([cells[start:] for cells in columns])
+        foot = _foot(columns, labels) if last and labels else set()
+        found[self._averages(columns, labels, foot)] = True
+        for row in sorted({*(row for row in labels if found[row] or not labels[row]), *foot}):
+            above.add(columns, slice(start, row))
+            match = above.match(_row(columns, row))
+            found[row] |= match.all or (not labels[row] and _is_total(match, row in foot))
+            start, above.ended = row + found[row], above.ended or found[row]
+        if start < count:
+            above.add(columns, slice(start, -1))
+            found[-1] = above.summed_by(_row(columns, -1))
+            above.add(columns, slice(count - 1 + found[-1], None))
+            above.ended |= found[-1]
         return found
 
-    def _add(self, columns: list[Floats]) -> None:
-        with np.errstate(all="ignore"):
-            more = np.array(list(map(_sum_and_count, columns))).T
-            self._all, self._group = self._all + more, self._group + more
+    def _averages(self, columns: Sequence[Floats], labels: Labels, foot: set[int]) -> list[int]:
+        """The rows called Average that add up, unless that seems to be by chance.
+
+        Average may be a value, as beside Poor and Good, and then some of its rows lie at the mean.
+        So all are tried as summaries, the later ones too, before any is taken for one.
+        """
+        hits, above, start = [], copy(self._above), 0
+        for row in sorted(labels) if any(labels.values()) else ():
+            if self._misses - self._hits >= _MOST_MISSES:
+                return []
+            above.add(columns, slice(start, row))
+            match, start = above.match(_row(columns, row)), row
+            if labels[row] or _is_total(match, row in foot):
+                start, above.ended = row + 1, True
+            if labels[row] and (match.half or match.near):
+                hits.append(row)
+                self._hits += 1
+                self._convincing |= match.all or row in foot or self._hits >= _ENOUGH_HITS
+            elif labels[row]:
+                self._misses += 1
+        return hits if self._convincing and self._hits > self._misses else []
 
 
-def _sum_and_count(cells: Floats) -> tuple[float, int]:
+def _foot(columns: Sequence[Floats], labels: Labels) -> set[int]:
+    """The labelled rows that only notes follow."""
+    rows = np.flatnonzero(np.isfinite(columns).any(axis=0))
+    return set(takewhile(labels.__contains__, rows[::-1][:_FOOT].tolist()))
+
+
+def _is_total(match: _Match, at_foot: bool) -> bool:
+    return match.summed or match.all or (match.half and at_foot)
+
+
+def _row(columns: Sequence[Floats], row: int) -> Floats:
+    return np.array([cells[row] for cells in columns])
+
+
+def _moments(cells: Floats) -> tuple[int, float, float]:
     if np.isnan(total := cells.sum()):
         cells = cells[~np.isnan(cells)]
         total = cells.sum()
-    return total, len(cells)
+    return len(cells), total, float(np.einsum("i,i", cells, cells))
 
 
-def _adds_up(cells: Floats, above: Floats, labelled: bool) -> bool:
-    sums, counts = above
-    if counts.max() < (2 if labelled else _ENOUGH):
-        return False
-    with np.errstate(all="ignore"):
-        if not labelled:
-            return bool(len(cells) > 1 and cells.all() and np.allclose(cells, sums, 1e-9, 0))
-        telling = np.isfinite(cells) & (cells != 0)
-        # A spreadsheet saves what it shows, which is rounded.
-        same = np.isclose(cells, sums, 1e-3, 0) | np.isclose(cells, sums / counts, 1e-3, 0)
-    return bool(0 < telling.sum() <= 2 * (same & telling).sum())
+def _match(cells: Floats, above: Floats) -> _Match:
+    counts, sums, squares = above
+    if counts.max() < 2:
+        return _Match()
+    means = sums / counts
+    spread = np.sqrt(np.maximum(squares / counts - means**2, 0))
+    # A spreadsheet saves what it shows, which is rounded. But in a column that varies little, such
+    # as one of years, every row is that close to the mean, and a constant tells nothing.
+    near = np.isclose(cells, means, 1e-9, _NEAR * spread)
+    is_sum, is_mean = np.isclose(cells, sums, 1e-3, 0), near & np.isclose(cells, means, 1e-3, 0)
+    given = np.isfinite(cells)
+    telling = given & (cells != 0) & ~(near & (spread <= 1e-7 * abs(means)))
+    asked, agreed = telling.sum(), (telling & (is_sum | is_mean)).sum()
+    half = 0 < asked <= 2 * agreed
+    summed = half and (telling & is_sum).any()
+    return _Match(half, 1 < asked == agreed, summed, given.sum() > 1 and near[given].all())
