@@ -231,7 +231,7 @@ def _documents(columns: pa.Table) -> list[Any]:
         for row in rows:
             row[array] = [row.pop(item) for item in items]
     simple = (pa.string(), pa.large_string(), pa.int64(), pa.float64(), pa.bool_())
-    if all(kind in simple for kind in columns.schema.types):
+    if all(kind in (*simple, pa.dictionary("int32", "str")) for kind in columns.schema.types):
         return rows  # type: ignore[no-any-return]
     return orjson.loads(orjson.dumps(rows, default=str))  # type: ignore[no-any-return]
 

@@ -46,12 +46,13 @@ def parse(text: str, header: Header, keep: dict[int, str], plain: Plain) -> pa.T
 
 def rows_of(columns: pa.Table, words: list[str]) -> Mask:
     """The rows that have just these words, one in each column. A null number counts as ""."""
-    same = np.ones(len(columns), np.bool_)
-    for cells, word in zip(columns.columns, words, strict=True):
-        if cells.type != _TEXT and same.any():
-            same &= word == "" and as_mask(one_array(cells).is_null())
-    for cells, word in zip(columns.columns, words, strict=True):
-        if cells.type == _TEXT and same.any():
+    pairs = list(zip(columns.columns, words, strict=True))
+    possible = all(cells.type == _TEXT or (cells.null_count and not word) for cells, word in pairs)
+    same = np.full(len(columns), possible)
+    for cells, word in pairs:
+        if possible and cells.type != _TEXT:
+            same &= as_mask(one_array(cells).is_null())
+        elif same.any():
             same &= as_mask(pc.equal(pc.utf8_trim_whitespace(one_array(cells)), word))
     return same
 

@@ -224,4 +224,4 @@ def _labels(cells: Array, levels: Sequence[Level], no_value: Sequence[str]) -> A
         texts = [t and normalize("NFC", t).replace("\u00a0", " ") for t in words.to_pylist()]
         spelled = [t and folded.get(fold(t), t) for t in texts] if folded else texts
         words = pa.array(spelled, pa.string())
-    return cells if words.equals(coded.dictionary) else words.take(coded.indices)
+    return coded if words.equals(coded.dictionary) else words.take(coded.indices)

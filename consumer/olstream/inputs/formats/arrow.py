@@ -53,7 +53,7 @@ def arrow_table(
         if (array := arrays[column]) is None:
             return MISSING, readings[column]
         try:
-            return _for_python(array[i : i + 1])[0].as_py(), readings[column]
+            return _for_python(array[i]).as_py(), readings[column]
         except (ValueError, ArithmeticError, LookupError):
             raise Refusal("type", f"{column}: its {array.type} value cannot be read") from None
 
@@ -153,11 +153,11 @@ def _cells(array: Array, column: Column, reading: Reading) -> Any:
             _cells(_child(array, i), Column(column.name), reading) for i in range(column.length)
         ]
         return np.where(_lengths(array) == column.length, items, np.nan)
-    spelt_plainly = is_text(array.type) or types.is_integer(array.type)
+    kind = array.type.value_type if types.is_dictionary(array.type) else array.type
+    spelt_plainly = is_text(kind) or types.is_integer(kind)
     if column.kind == "text" and spelt_plainly and reading.scale is None:
-        coded = array.dictionary_encode(null_encoding="encode")
-        texts = coded.dictionary.cast(pa.large_string()).to_pylist()
-        return Texts(texts, as_numpy(coded.indices, np.int64, 0))
+        coded = array.dictionary_encode()
+        return _texts(coded.dictionary.cast(pa.large_string()).to_pylist(), coded.indices)
     if column.kind == "text" and types.is_null(array.type):
         return Texts([None], np.zeros(len(array), np.int64))
     if column.kind == "text":
@@ -239,7 +239,7 @@ def _slowly(array: Array, column: Column, reading: Reading) -> Floats:
 
 
 def _for_python(array: Array) -> Array:
-    """A datetime has no nanoseconds."""
+    """An array or one cell. A datetime has no nanoseconds."""
     fine = types.is_timestamp(array.type) and array.type.unit == "ns"
     return array.cast(pa.timestamp("us", array.type.tz), safe=False) if fine else array
 
@@ -262,5 +262,8 @@ def _by_value(array: Array, read: Callable[[Any], Any]) -> Texts:
 
     plain = is_text(distinct.type) or types.is_integer(distinct.type)
     values = list(map(converted, distinct.to_pylist() if plain else distinct))
-    codes = as_numpy(array.indices, np.int64, len(values))
-    return Texts(values + [None] * bool(array.null_count), codes)
+    return _texts(values, array.indices)
+
+
+def _texts(values: list[Any], codes: Array) -> Texts:
+    return Texts(values + [None] * bool(codes.null_count), as_numpy(codes, np.int64, len(values)))
