@@ -3,12 +3,13 @@
 import importlib
 import os
 import sys
+from contextlib import nullcontext
 from difflib import get_close_matches
 from typing import Any
 
 import click
 
-from olstream.cli.startup import hurry
+from olstream.cli.startup import hurried
 from olstream.errors import OlstreamError, Stop
 from olstream.text import plain
 
@@ -46,9 +47,8 @@ COMMANDS = [name for section in SECTIONS.values() for name in section]
 class Commands(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """As the program of a process of its own."""
-        if sys.argv[1:2] == ["fit"]:
-            hurry("olstream.cli.fit")
-        return super().__call__(*arguments, **options)
+        with hurried("olstream.cli.fit") if sys.argv[1:2] == ["fit"] else nullcontext():
+            return super().__call__(*arguments, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return COMMANDS

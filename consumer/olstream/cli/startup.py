@@ -3,6 +3,8 @@
 import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -15,8 +17,9 @@ class _NoPandas:
             raise ModuleNotFoundError("this command runs without pandas", name=name)
 
 
-def hurry(module: str) -> None:
-    """Imports the module of a command."""
+@contextmanager
+def hurried(module: str) -> Iterator[None]:
+    """Around the command in this module, which must close its own files and threads."""
     sys.meta_path.insert(0, _NoPandas())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin as they start
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # or it searches every package
@@ -27,3 +30,12 @@ def hurry(module: str) -> None:
     import_module(module)
     gc.freeze()
     gc.enable()
+    try:
+        yield
+    except SystemExit as end:
+        if end.code == 0:
+            with suppress(OSError):  # the usual way out reports it
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(0)  # without taking every module apart
+        raise

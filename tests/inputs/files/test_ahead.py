@@ -54,3 +54,14 @@ def test_the_command_needs_no_pandas_even_for_nanoseconds(tmp_path):
     done = subprocess.run(line, capture_output=True, check=True)
     assert orjson.loads(done.stdout)["beta"] == pytest.approx({"Intercept": 1, "x": 2})
     assert b"pandas.core" not in done.stderr
+
+
+def test_the_command_has_written_everything_when_it_exits(tmp_path):
+    job, file, out = tmp_path / "job.toml", tmp_path / "rows.csv", tmp_path / "fits.parquet"
+    job.write_text('name = "j"\n[input]\ntopic = "t"\nkey = "k"\n[model]\nformula = "y ~ 1"\n')
+    file.write_text("k,y\n" + "".join(f"k{i},{i}\n" for i in range(500)))
+    line = [sys.executable, "-m", "olstream", "fit", job, file]
+    done = subprocess.run([*line, "--csv"], capture_output=True, check=True)
+    assert (done.stdout.count(b"\n"), done.stderr) == (501, b"500 rows fitted; 500 keys.\n")
+    subprocess.run([*line, "-o", out], capture_output=True, check=True)
+    assert len(parquet.read_table(out)) == 500
