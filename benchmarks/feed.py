@@ -21,6 +21,7 @@ class Feed:
     """Keys take turns, so a key's j-th record answers row j * KEYS + key, whoever published it.
 
     A row's delay runs from when it was due, so a stall of the sender cannot hide one of the worker.
+    It sends while it is entered, and goes on from there when it is entered again.
     """
 
     def __init__(self, trial: Trial, rate: int, subscribe: bool = True) -> None:
@@ -29,12 +30,14 @@ class Feed:
         self._trial, self._rate, self._subscribe = trial, rate, subscribe
         self._pool = Stream.simulate(np.arange(50 * KEYS) % KEYS)
         self._messages = cycle(list(formats.flat_json(self._pool)))
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run)
+        self._next_row = {f"k{key}".encode(): key for key in range(KEYS)}
+        self._positions = [TopicPartition(trial.job.output_topic, n, 0) for n in range(PARTITIONS)]
 
     def __enter__(self) -> "Feed":
         gc.freeze()  # a full collection in this process would count as latency
-        self._began = time.monotonic()
+        self._began = time.monotonic() - self.sent / self._rate
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run)
         self._thread.start()
         return self
 
@@ -58,18 +61,16 @@ class Feed:
         return self._pool[np.arange(self.sent) % len(self._pool)]
 
     def _run(self) -> None:
-        trial = self._trial
+        trial, next_row = self._trial, self._next_row
         settings = {"bootstrap.servers": trial.brokers, "socket.nagle.disable": True}
         # It keeps the default 5 ms linger, which counts in the delay. With less, the requests alone
         # can saturate a broker that shares the machine.
         producer = Producer(settings | {"partitioner": "murmur2_random"})
-        next_row = {f"k{key}".encode(): key for key in range(KEYS)}
         with closing(trial.consumer(**{"isolation.level": "read_committed"})) as consumer:
             if self._subscribe:
-                topic = trial.job.output_topic
-                consumer.assign([TopicPartition(topic, n, 0) for n in range(PARTITIONS)])
+                consumer.assign(self._positions)
             while not self._stopping.is_set():
-                due = int((time.monotonic() - self._began) * self._rate)
+                due = max(self.sent, int((time.monotonic() - self._began) * self._rate))
                 for key, value, _ in islice(self._messages, due - self.sent):
                     producer.produce(trial.topic, value, key)
                 self.sent = due
@@ -80,4 +81,5 @@ class Feed:
                     if not message.error():
                         self.arrivals[next_row[message.key()]] = now
                         next_row[message.key()] += KEYS
+            self._positions = consumer.position(self._positions)
         producer.flush()
