@@ -3,14 +3,30 @@
 import json
 import signal
 from collections import defaultdict
+from contextlib import closing
 
 import pyarrow.parquet
 import pytest
 from click.testing import CliRunner
 
 from olstream.cli.main import main
-from tests.guarantee.harness import caught_up, load, logged, start_faulty, stop
+from olstream.errors import Unavailable
+from olstream.kafka.cluster import Cluster
+from olstream.kafka.markers import last_markers
+from olstream.replay import rebuild
+from olstream.worker import group, recovery
+from tests.guarantee.harness import (
+    SHORT_SESSION,
+    caught_up,
+    elsewhere,
+    frozen,
+    load,
+    logged,
+    start_faulty,
+    stop,
+)
 from tests.support.checker import check, observations
+from tests.support.jobs import wait_for
 
 
 def replay(rig, *arguments):
@@ -113,3 +129,28 @@ def test_a_rebuild_needs_the_workers_stopped(rig):
     assert result.exit_code == 3 and "workers-running" in result.stderr
     stop(worker)
     assert check(rig) == 100
+
+
+def test_a_rebuild_gives_way_to_a_stale_worker_that_commits_first(make_rig, monkeypatch):
+    """Had the broker taken both commits, the first hop would forward those rows again."""
+    rig = make_rig(partitions=1, input={"key": "id"}, kafka=SHORT_SESSION)
+    rig.produce(observations(200))
+    rig.run()
+    rig.produce(observations(200, seed=1))
+    stale = start_faulty(rig, "fitted freeze", path=elsewhere(rig, "stale"), OFF="membership")
+    frozen(stale)
+    cluster = Cluster(rig.job)
+
+    def let_it_commit(*arguments):
+        stale.send_signal(signal.SIGCONT)
+        wait_for(lambda: last_markers(cluster)[rig.topic, 0].offset > 200)
+        stale.kill()
+
+    with monkeypatch.context() as patch, closing(cluster.consumer()) as outsider:
+        patch.setattr(group.Group, "metadata", lambda _: outsider.consumer_group_metadata())
+        patch.setattr(recovery, "fence", lambda *arguments: None)
+        patch.setattr(rebuild, "_hand_over", let_it_commit)
+        with pytest.raises(Unavailable, match="another worker has written"):
+            rebuild.rewind(cluster)
+    rig.run()
+    assert check(rig) == 400

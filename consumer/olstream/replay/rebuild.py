@@ -28,6 +28,7 @@ from olstream.state.terms import stale_keys
 from olstream.worker.group import SESSION_MS, Group
 from olstream.worker.identity import worker_id
 from olstream.worker.recovery import Recovery, Settled
+from olstream.worker.rivals import Known, Rivals
 from olstream.worker.start import FirstMessages, has_forwarded, routed_markers
 from olstream.worker.stats import Stats
 from olstream.worker.terms import live_rows
@@ -75,11 +76,17 @@ def rewind(cluster: Cluster, *, partial: bool = False, accept_rejects: bool = Fa
         _await(lambda: group.poll() == set(stages.places), cluster, worker)
         membership = group.metadata()  # a commit fails if the group changes after this
 
+        settled = {place: recovery.settle(place, Event()) for place in stages.places}
+        known = {stages.state_partition(at): Known(old.state.stop) for at, old in settled.items()}
+        rivals = opened.enter_context(Rivals(cluster))
+
         def commit(markers: Mapping[Place, Marker]) -> None:
             numbered = {stages.state_partition(place): m for place, m in markers.items()}
-            out.commit(numbered, lambda: membership)
+            located = out.commit(
+                numbered, lambda: membership, lambda *new: rivals.require_none(known, *new)
+            )
+            known.update({n: Known(at + 1, controls=1) for n, at in located.items()})
 
-        settled = {place: recovery.settle(place, Event()) for place in stages.places}
         unknown = any(
             settled[job.input.topic, n].committed is None for n in range(topics.partitions)
         )

@@ -96,7 +96,7 @@ class Transaction:
         self,
         markers: Mapping[int, Marker],
         membership: Callable[[], Any],
-        vet: Callable[[Mapping[int, int], Mapping[int, int]], None] = lambda located, sent: None,
+        vet: Callable[[Mapping[int, int], Mapping[int, int]], None],
     ) -> dict[int, int]:
         """Commits what was sent, with a marker for each given partition of the state topic.
 
