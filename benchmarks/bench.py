@@ -70,11 +70,7 @@ class Trial(Rig):
         python = REPOSITORY / ".venv-peers/bin/python" if quix else sys.executable
         script = _PEERS / ("quix.py" if quix else "by_hand.py")
         topics = [self.job.input.topic, self.job.output_topic]
-        return self.start_other(
-            [python, script, kind, self.brokers, self.name, *topics, str(features)]
-        )
-
-    def start_other(self, line: list) -> subprocess.Popen:
+        line = [python, script, kind, self.brokers, self.name, *topics, str(features)]
         self.create_topic(self.job.output_topic, PARTITIONS)
         log = self.folder / f"{self.name}-peer.log"
         with log.open("wb") as stderr:

@@ -12,7 +12,7 @@ from benchmarks.report import doing, figure, spread, table
 from benchmarks.stream import Stream
 from tests.support.registry import Registry
 
-_PEER_SECONDS = 12  # of which the first third warms the JVM, and is left out
+_WARM_SECONDS = 45  # the JVM is still compiling, and at half its speed, after 12
 BOTH = ("every", "latest")
 
 
@@ -50,19 +50,27 @@ def run(bench: Bench, *chosen: str) -> None:
                     sections = {"input": work.source, "output": {"emit": emit}}
                     sections |= {"registry": {"url": registry.url}} if framed else {}
                     trial = partial(bench.trial, loaded, work.features, **sections)
-                    runs = [_in_turn(trial, rows) for _ in range(bench.repeats)]
+                    runs = _in_turn(bench, trial, rows)
                     lines.append((work.name, f"`{emit}`", *_cells(runs)))
                     doing(" | ".join(lines[-1]))
     columns = ["olstream, rows a second", "CPU a row", "Kafka Streams", "CPU a row", "Ratio"]
     table("Beside Kafka Streams", ["Work", "Emit", *columns], lines)
 
 
-def _in_turn(trial: Callable[[], Trial], rows: Stream) -> tuple[Run, Run]:
-    with trial() as ours:
-        first = ours.time_olstream(rows)
-    with trial() as peer:
-        topics = kafka_streams.topics(peer)
-        return first, peer.time_peer(kafka_streams.start(peer), _PEER_SECONDS, topics, warm=1 / 3)
+def _in_turn(bench: Bench, trial: Callable[[], Trial], rows: Stream) -> list[tuple[Run, Run]]:
+    def ours() -> Run:
+        with trial() as job:
+            return job.time_olstream(rows)
+
+    def theirs() -> Run:
+        with trial() as job:
+            return kafka_streams.time(java, job)
+
+    with kafka_streams.jvm() as java:
+        warmed = 0.0
+        while warmed < bench.scale * _WARM_SECONDS:
+            warmed += theirs().seconds
+        return [(ours(), theirs()) for _ in range(bench.repeats)]
 
 
 def _cells(runs: list[tuple[Run, Run]]) -> list[str]:

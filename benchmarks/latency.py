@@ -13,30 +13,27 @@ from tests.support.jobs import wait_for
 
 RATE = 10_000
 _ROWS, _WARM_ROWS = 4 * RATE, 30 * RATE
-CONTENDERS = {
-    "olstream": lambda trial: wait_until_restored(trial.start()),
-    "Kafka Streams, at its default interval": lambda trial: kafka_streams.start(trial, None),
-    "Bare transactional pass-through": lambda trial: trial.start_peer("transact"),
-}
+CONTENDERS = "olstream", "Kafka Streams, at its default interval", "Bare transactional pass-through"
 
 
 def run(bench: Bench) -> None:
     """They take turns, so that none has a colder broker or a slower minute to itself."""
     with ExitStack() as stack:
-        trials = {name: stack.enter_context(bench.trial()) for name in CONTENDERS}
-        feeds = {name: Feed(trial, RATE) for name, trial in trials.items()}
-        for name, start in CONTENDERS.items():
-            doing(f"warming {name}")
-            start(trials[name])
-            _delays(feeds[name], bench.sized(_WARM_ROWS))
+        java = stack.enter_context(kafka_streams.jvm())
+        ours, streams, bare = trials = [stack.enter_context(bench.trial()) for _ in CONTENDERS]
+        wait_until_restored(ours.start())
+        stack.enter_context(kafka_streams.running(java, streams))
+        bare.start_peer("transact")
+        feeds = [Feed(trial, RATE) for trial in trials]
+        doing("warming up")
+        for feed in feeds:
+            _delays(feed, bench.sized(_WARM_ROWS))
         doing("latency")
         rounds = [
-            [_delays(feed, bench.sized(_ROWS)) for feed in feeds.values()]
-            for _ in range(bench.repeats)
+            [_delays(feed, bench.sized(_ROWS)) for feed in feeds] for _ in range(bench.repeats)
         ]
-        trial, feed = trials["olstream"], feeds["olstream"]
-        wait_for(lambda: trial.progress() >= feed.sent)
-        check(trial.job, feed.stream(), trial.last_records())
+        wait_for(lambda: ours.progress() >= feeds[0].sent)
+        check(ours.job, feeds[0].stream(), ours.last_records())
     p50, p99 = np.percentile(rounds, [50, 99], axis=2).transpose(0, 2, 1)
     lines = [
         (name, spread(median, " ms"), spread(tail, " ms"), spread(tail / p99[-1], "x"))

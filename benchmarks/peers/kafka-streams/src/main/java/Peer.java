@@ -1,4 +1,5 @@
 import java.util.Properties;
+import java.util.Scanner;
 import java.util.function.Function;
 import org.apache.kafka.common.serialization.Serde;
 import org.apache.kafka.common.serialization.Serdes;
@@ -14,11 +15,25 @@ import org.apache.kafka.streams.state.Stores;
 /**
  * A fit per key in Kafka Streams, exactly once, on one stream thread and an in-memory store.
  *
- * <p>Each argument is name=value: a Streams setting, or one of input, output, features, format
- * (json or avro), emit (every or latest) and rekey (none, message, or the name of a field).
+ * <p>One JVM serves many runs, so that it can be timed warm. A line of input starts a run, and the
+ * next line ends it. The first holds name=value pairs between tabs: Streams settings, and input,
+ * output, features, format (json or avro), emit (every or latest) and rekey (none, message, or the
+ * name of a field).
  */
 public final class Peer {
   public static void main(String[] arguments) {
+    Scanner lines = new Scanner(System.in);
+    while (lines.hasNextLine()) {
+      try (KafkaStreams streams = streams(lines.nextLine().split("\t"))) {
+        streams.start();
+        lines.nextLine();
+      }
+      System.gc();
+      System.out.println("ended");
+    }
+  }
+
+  private static KafkaStreams streams(String[] arguments) {
     Properties settings = new Properties();
     settings.put("processing.guarantee", "exactly_once_v2");
     settings.put("producer.batch.size", "524288");
@@ -52,7 +67,7 @@ public final class Peer {
         .toStream()
         .mapValues(codec::record)
         .to(settings.getProperty("output"), Produced.with(Serdes.String(), Serdes.ByteArray()));
-    new KafkaStreams(builder.build(), settings).start();
+    return new KafkaStreams(builder.build(), settings);
   }
 
   private static KStream<String, byte[]> rekeyed(KStream<String, byte[]> rows, String by) {
