@@ -8,16 +8,23 @@ from benchmarks.report import doing, figure, table
 from benchmarks.stream import Stream
 from tests.support.jobs import wait_for
 
-SECONDS = 3
-CASES = [(8, 10), (8, 1000), (8, 10_000), (120, 10), (120, 1000)]  # features, and rows a second
+# Features, rows a second, keys and seconds. The keys are few enough for each run to save its fits.
+CASES = [
+    (8, 10, 1, 10),
+    (8, 100, 4, 5),
+    (8, 1000, 100, 5),
+    (8, 10_000, 1000, 5),
+    (120, 10, 1, 30),
+    (120, 1000, 10, 5),
+]
 _TICK = 0.01
 
 
 def run(bench: Bench) -> None:
     lines = []
-    for features, rate in CASES:
+    for features, rate, keys, seconds in CASES:
         doing(f"{features} features at {rate:,} rows a second")
-        stream = Stream.uniform(SECONDS * rate, features=features)
+        stream = Stream.uniform(seconds * rate, keys, features=features)
         with bench.trial(features=features) as trial:
             wait_until_restored(trial.start())
             time.sleep(0.5)  # for the commit that claims the partitions
@@ -26,8 +33,8 @@ def run(bench: Bench) -> None:
             wait_for(lambda stream=stream: trial.progress() >= len(stream))
             written = _size(trial, trial.job.state_topic) - before
             ratio = figure(written / _size(trial, trial.topic))
-        lines.append((features + 1, f"{rate:,}", ratio))
-    table("State written, 1,000 keys", ["Terms", "Rows a second", "Bytes a byte of input"], lines)
+        lines.append((features + 1, f"{rate:,}", f"{keys:,}", ratio))
+    table("State written", ["Terms", "Rows a second", "Keys", "Bytes a byte of input"], lines)
 
 
 def _send(trial: Trial, messages: list, rate: int) -> None:

@@ -166,7 +166,7 @@ class Job(Section):
     def route(self) -> str:
         return fingerprints.route(self)
 
-    @property
+    @cached_property
     def following(self) -> str:
         return fingerprints.following(self)
 
@@ -180,7 +180,7 @@ class Job(Section):
         spans = filter(None, [self.state.forget_after, self.input.final_after])
         return min(map(milliseconds, spans), default=0) if self.input.rekeyed else 0
 
-    @property
+    @cached_property
     def timed(self) -> bool:
         """Whether event time affects the fit."""
         decays_or_slides = self.model.half_life_span.ms or self.model.window_span.ms

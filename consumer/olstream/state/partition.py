@@ -65,7 +65,8 @@ class Partition:
                 yield from self.engine.latest(changed)
             if self.table:
                 yield from self.table.commit(changed, ended)
-            yield self._silent(ended)
+            if ended:
+                yield self._silent(ended)
         self.republish = False
         yield from self.saved.commit(self.rebuilding)
 
