@@ -7,12 +7,14 @@ less. Numbers are little-endian.
     "j" generation (u32) number (u32)     a length (u32), that much JSON, and the numeric columns
 
 The JSON is `[keys, {column: [dtype, shape]}, {column: texts}]`. A numeric column whose shape starts
-with 1 has that value in every row. `source` holds offsets.
+with 1 has that value in every row. `source` holds offsets. The second item is null where it would
+repeat that of the entry before.
 """
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import groupby, islice
 from typing import Any
 
@@ -30,6 +32,8 @@ _COLUMNS = ("x", "y", "weight", "time", "source", "row")
 _ENTRY_BYTES = 2**19  # half of what a broker takes by default
 _REPLAY_ENTRIES = 64
 
+Shapes = dict[str, Any] | None
+
 
 class Journal:
     prefix = b"j"
@@ -41,6 +45,7 @@ class Journal:
         self._generation = generation
         self._written = 0
         self._noted: list[tuple[Rows, Ints]] = []
+        self._shapes: Shapes = None  # of the last entry that it wrote
         self._loaded: dict[bytes, bytes] = {}
 
     def __bool__(self) -> bool:
@@ -58,7 +63,7 @@ class Journal:
     def append(self) -> Iterator[Entries]:
         """The records of what was noted."""
         for rows, offsets in self._noted:
-            values = list(_encode(rows, offsets))
+            values = list(self._encode(rows, offsets))
             start, self._written = self._written, self._written + len(values)
             yield Entries(self._keys(start), values)
         self.discard()
@@ -67,7 +72,7 @@ class Journal:
         """The other parts now hold it all."""
         yield deletions(self._keys(0))
         self.discard()
-        self.bytes = self._written = 0
+        self.bytes, self._written, self._shapes = 0, 0, None
 
     def snapshot(self) -> Iterator[Entries]:
         assert not self, "a snapshot follows a save"
@@ -85,7 +90,7 @@ class Journal:
 
     def replay(self) -> Iterator[Rows]:
         """A quiet job has an entry for each row, so those with the same columns are joined."""
-        entries = (_decode(self._loaded.pop(key)) for key in self._keys(0))
+        entries = _decode(map(self._loaded.pop, self._keys(0)))
         for _, alike in groupby(entries, lambda rows: rows.extra.keys()):
             while some := list(islice(alike, _REPLAY_ENTRIES)):
                 yield concatenate(some)
@@ -95,26 +100,25 @@ class Journal:
         ours = _KEY.pack(self.prefix, self._generation, 0)[:5]
         for key, value in zip(*entries, strict=True):
             if key[:1] == self.prefix and key[:5] != ours and len(value or b"") > STAMP.size:
-                try:
-                    yield from _decode((value or b"")[STAMP.size :]).keys
-                except Damaged:
-                    continue  # a rebuild is the cure for that
+                with suppress(ValueError, TypeError):  # a rebuild is the cure for damage
+                    (keys, _, _), _ = _split((value or b"")[STAMP.size :])
+                    yield from keys
 
     def _keys(self, start: int) -> list[bytes]:
         return [_KEY.pack(self.prefix, self._generation, n) for n in range(start, self._written)]
 
+    def _encode(self, rows: Rows, offsets: Ints) -> Iterator[bytes]:
+        if len(rows) == 1 or rows.x.nbytes < _ENTRY_BYTES:
+            value, shapes = _entry(rows, offsets, self._shapes)
+            if len(rows) == 1 or len(value) <= _ENTRY_BYTES:
+                self._shapes = shapes
+                yield value
+                return
+        for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
+            yield from self._encode(rows.take(half), offsets)
 
-def _encode(rows: Rows, offsets: Ints) -> Iterator[bytes]:
-    if len(rows) == 1 or rows.x.nbytes < _ENTRY_BYTES:
-        value = _entry(rows, offsets)
-        if len(rows) == 1 or len(value) <= _ENTRY_BYTES:
-            yield value
-            return
-    for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
-        yield from _encode(rows.take(half), offsets)
 
-
-def _entry(rows: Rows, offsets: Ints) -> bytes:
+def _entry(rows: Rows, offsets: Ints, before: Shapes) -> tuple[bytes, Shapes]:
     columns = {name: getattr(rows, name) for name in _COLUMNS} | rows.extra
     columns["source"] = offsets[rows.source]
     shapes, texts, data = {}, {}, []
@@ -130,20 +134,29 @@ def _entry(rows: Rows, offsets: Ints) -> bytes:
         shapes[name] = column.dtype.str, (1 if constant else len(column), *column.shape[1:])
         data.append(first if constant else whole)
     keys = list(map(rows.keys.__getitem__, rows.key_index.tolist()))
-    head = orjson.dumps([keys, shapes, texts])
-    return b"".join([len(head).to_bytes(4, "little"), head, *data])
+    same = before is not None and list(shapes.items()) == list(before.items())
+    head = orjson.dumps([keys, None if same else shapes, texts])
+    return b"".join([len(head).to_bytes(4, "little"), head, *data]), shapes
 
 
-def _decode(value: bytes) -> Rows:
+def _split(value: bytes) -> tuple[Any, int]:
+    """The JSON, and where the numbers start."""
     at = 4 + int.from_bytes(value[:4], "little")
-    try:
-        keys, shapes, texts = orjson.loads(value[4:at])
-        columns: dict[str, NDArray[Any]] = {n: np.array(t, object) for n, t in texts.items()}
-        for name, (dtype, shape) in shapes.items():
-            column = np.frombuffer(value, dtype, math.prod(shape), at).reshape(shape)
-            at += column.nbytes
-            columns[name] = np.broadcast_to(column, (len(keys), *shape[1:])).copy()
-    except (ValueError, TypeError, AttributeError):
-        raise Damaged("a journal entry is unreadable") from None
-    named: Any = {name: columns.pop(name, None) for name in _COLUMNS}
-    return Rows(keys, np.arange(len(keys)), **named, extra=columns)
+    return orjson.loads(value[4:at]), at
+
+
+def _decode(values: Iterable[bytes]) -> Iterator[Rows]:
+    shapes: Any = None
+    for value in values:
+        try:
+            (keys, stated, texts), at = _split(value)
+            shapes = stated or shapes
+            columns: dict[str, NDArray[Any]] = {n: np.array(t, object) for n, t in texts.items()}
+            for name, (dtype, shape) in shapes.items():
+                column = np.frombuffer(value, dtype, math.prod(shape), at).reshape(shape)
+                at += column.nbytes
+                columns[name] = np.broadcast_to(column, (len(keys), *shape[1:])).copy()
+        except (ValueError, TypeError, AttributeError):
+            raise Damaged("a journal entry is unreadable") from None
+        named: Any = {name: columns.pop(name, None) for name in _COLUMNS}
+        yield Rows(keys, np.arange(len(keys)), **named, extra=columns)
