@@ -17,7 +17,7 @@ from olstream.cli.main import main
 from olstream.inputs.route import Router
 from olstream.kafka.cluster import Cluster
 from olstream.state import checkpoint
-from olstream.state.marker import MARKER_KEY
+from olstream.state.marker import MARKER_KEYS
 from olstream.worker import group, loop, recovery, rivals, tasks
 
 COMMIT_STEPS = ["fitted", "record", "state", "marker", "flushed", "offsets", "committed"]
@@ -54,12 +54,12 @@ class FaultyProducer:
 
     def produce(self, topic, value, key=None, *arguments, **options):
         self._producer.produce(topic, value, key, *arguments, **options)
-        state = "marker" if key == MARKER_KEY else "state"
+        state = "marker" if key in MARKER_KEYS else "state"
         steps = {self._job.output_topic: "record", self._job.state_topic: state}
         reach(steps.get(topic, "forwarded"), before=self._producer.flush)
 
     def send_offsets_to_transaction(self, *arguments):
-        reach("flushed")
+        reach("flushed", before=self._producer.flush)
         self._producer.send_offsets_to_transaction(*arguments)
         reach("offsets")
 

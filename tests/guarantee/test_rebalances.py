@@ -11,7 +11,7 @@ from olstream.errors import Unavailable
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.markers import last_markers
 from olstream.kafka.topics import ensure_topics
-from olstream.state.marker import MARKER_KEY
+from olstream.state.marker import MARKER_KEYS
 from olstream.worker import recovery, rivals
 from olstream.worker.stats import Stats
 from olstream.worker.transaction import Transaction, fence
@@ -135,10 +135,11 @@ def test_a_stale_worker_that_dies_in_its_commit_is_fenced(make_rig):
 def leave_a_marker_open(rig, partition=0):
     """As a worker outside the group does if it dies in mid-commit."""
     cluster, name = Cluster(rig.job), f"{rig.name}.stale"
-    marker = last_markers(cluster)[rig.topic, partition].model_copy(update={"writer": name})
+    whole = last_markers(cluster)[rig.topic, partition]
+    key, value = whole.model_copy(update={"writer": name}).record(whole)
     producer = fence(cluster, name)
     producer.begin_transaction()
-    producer.produce(rig.job.state_topic, marker.encode(), MARKER_KEY, partition)
+    producer.produce(rig.job.state_topic, value, key, partition)
     assert producer.flush(60) == 0
 
 
@@ -164,18 +165,20 @@ def test_compaction_does_not_hide_a_rival(make_rig):
 
     def compacted():
         rig.run()  # only a write rolls the segment
-        return all(m.offset() > first_rival for m in rig.read(topic) if m.key() == MARKER_KEY)
+        return all(m.offset() > first_rival for m in rig.read(topic) if m.key() in MARKER_KEYS)
 
     wait_for(compacted)
     out = Transaction(cluster, ensure_topics(cluster), f"{rig.name}.stale")
     markers = {0: last_markers(cluster)[rig.topic, 0]}
-    with rivals.Rivals(cluster) as others, pytest.raises(Unavailable, match="another worker"):
-        out.commit(markers, pytest.fail, partial(others.require_none, {0: known}))
+    with rivals.Rivals(cluster) as others, closing(cluster.consumer()) as outsider:
+        vet = partial(others.require_none, {0: known})
+        with pytest.raises(Unavailable, match="another worker"):
+            out.commit(markers, outsider.consumer_group_metadata, vet)
     out.abort()
 
 
 def test_a_worker_with_no_rival_reads_nothing_back(rig, monkeypatch):
-    monkeypatch.setattr(rivals, "find_markers", lambda *arguments: pytest.fail("it read"))
+    monkeypatch.setattr(rivals, "markers_in", lambda *arguments: pytest.fail("it read"))
     for seed in range(2):
         rig.produce(observations(200, seed=seed))
         assert rig.run().commits > 1

@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from olstream.errors import Stop
+from olstream.kafka.cluster import Cluster
+from olstream.kafka.markers import last_markers
 from olstream.state.checkpoint import checkpoint_path
 from olstream.worker.recovery import Recovery
-from tests.guarantee.harness import compact_eagerly
+from tests.guarantee.harness import SHORT_SESSION, caught_up, compact_eagerly, elsewhere, stop
 from tests.support.checker import check, observations
 from tests.support.jobs import wait_for
 
@@ -153,3 +155,21 @@ def test_a_state_topic_that_has_lost_records_stops_the_job(make_rig):
         shutil.rmtree(rig.folder / "state")
     assert rig.start("replay", "--rebuild").wait(90) == 0
     assert check(rig) == 12
+
+
+def test_a_job_that_commits_each_row_alone_is_restored_from_short_markers(make_rig):
+    rig = make_rig(partitions=1, kafka=SHORT_SESSION)
+    rows, worker = observations(60), rig.start()
+    for row in rows[:50]:
+        rig.produce([row])
+        caught_up(rig)
+    worker.kill()
+    keys = [message.key() for message in rig.read(rig.job.state_topic)]
+    assert 1 < keys.count(b"marker") < keys.count(b"since") / 5
+    marker = last_markers(Cluster(rig.job))[rig.topic, 0]
+    assert (marker.offset, marker.rows, marker.spec) == (50, 50, rig.job.spec)
+    rig.produce(rows[50:])
+    heir = rig.start(path=elsewhere(rig, "heir"))
+    caught_up(rig)
+    stop(heir)
+    assert check(rig) == 60

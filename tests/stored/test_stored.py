@@ -12,7 +12,7 @@ from olstream.errors import Stop
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.topics import ensure_topics
 from olstream.state import checkpoint
-from olstream.state.marker import FORMAT, MARKER_KEY, Marker
+from olstream.state.marker import FORMAT, MARKER_KEY, MARKER_KEYS, SINCE_KEY, Marker
 from olstream.state.saved import Saved
 from olstream.state.store import Entries
 from tests.engine.helpers import make_job
@@ -52,7 +52,8 @@ def test_the_checkpoint_holds_what_the_state_topic_does(path):
         from_disk, from_topic = Saved(Engine(job)), Saved(Engine(job))
         for entries in batches:
             from_disk.absorb(entries)
-    from_topic.absorb(Entries(*zip(*(p for p in dump["state"] if p[0] != MARKER_KEY), strict=True)))
+    records = [record for record in dump["state"] if record[0] not in MARKER_KEYS]
+    from_topic.absorb(Entries(*zip(*records, strict=True)))
     fits = []
     for store in (from_disk, from_topic):
         store.finish(header.marker)
@@ -89,6 +90,7 @@ def test_a_worker_killed_in_the_middle_of_an_upgrade(brokers, tmp_path):
         assert start_faulty(rig, f"{step} kill", AT_ONCE="1").wait(90) == -signal.SIGKILL
     carries_on(rig, dump_of(path))
     live = {message.key(): message.value() for message in rig.read(rig.job.state_topic)}
+    live.pop(SINCE_KEY, None)
     assert Marker.decode(live.pop(MARKER_KEY)).version == FORMAT
     assert {value[0] for value in live.values() if value} == {FORMAT}
 

@@ -1,13 +1,14 @@
 """Finding markers on the state topic. Only committed ones, unless the given consumer sees more."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
+from contextlib import closing
 
-from confluent_kafka import Consumer
+from confluent_kafka import Consumer, Message
 
-from olstream.kafka.batch import Place, offset_of
+from olstream.kafka.batch import Place
 from olstream.kafka.cluster import Cluster, MissingTopic
 from olstream.kafka.scan import scan
-from olstream.state.marker import MARKER_KEY, Marker
+from olstream.state.marker import MARKER_KEY, MARKER_KEYS, Marker
 
 
 def last_markers(cluster: Cluster) -> dict[Place, Marker]:
@@ -17,41 +18,35 @@ def last_markers(cluster: Cluster) -> dict[Place, Marker]:
     except MissingTopic:
         return {}
     found = find_markers(cluster, bounds).values()
-    return {(marker.topic, marker.partition): marker for _, marker in found}
+    return {(marker.topic, marker.partition): marker for marker in found}
 
 
 def find_markers(
     cluster: Cluster, bounds: Mapping[int, range], consumer: Consumer | None = None
-) -> dict[int, tuple[int, Marker]]:
-    """The last marker, and its offset, within each given range of the state topic.
+) -> dict[int, Marker]:
+    """The last marker within each given range of the state topic.
 
-    It is usually just before the end, but aborted records may follow it, so look ever further back.
+    A whole one is usually near the end, but aborted records may follow, so look ever further back.
     """
-    found: dict[int, tuple[int, bytes]] = {}
+    last: dict[int, bytes] = {}
+    found: dict[int, Marker] = {}
     unread, step = dict(bounds), 4
     while unread:
         tails = {partition: span[-step:] for partition, span in unread.items()}
-        for partition, at, data in _markers_in(cluster, tails, consumer):
-            found[partition] = at, data
+        for partition, message in reversed(list(markers_in(cluster, tails, consumer))):
+            value = message.value() or b""
+            last.setdefault(partition, value)
+            if message.key() == MARKER_KEY and partition not in found:
+                found[partition] = Marker.decode(value, last[partition])
         unread = {n: span[:-step] for n, span in unread.items() if n not in found and span}
         step *= 8
-    return {partition: (at, Marker.decode(data)) for partition, (at, data) in found.items()}
+    return found
 
 
-def last_of_each_writer(
-    cluster: Cluster, partition: int, span: range, consumer: Consumer
-) -> list[Marker]:
-    markers = (
-        Marker.decode(data) for *_, data in _markers_in(cluster, {partition: span}, consumer)
-    )
-    return list({marker.writer: marker for marker in markers}.values())
-
-
-def _markers_in(
+def markers_in(
     cluster: Cluster, bounds: Mapping[int, range], consumer: Consumer | None
-) -> Iterator[tuple[int, int, bytes]]:
-    """The partition, offset and value of each."""
-    for partition, messages in scan(cluster, cluster.job.state_topic, bounds, consumer):
-        for message in messages:
-            if message.key() == MARKER_KEY:
-                yield partition, offset_of(message), message.value() or b""
+) -> Generator[tuple[int, Message], None, None]:
+    """Those of either form, in order, each with its partition."""
+    with closing(scan(cluster, cluster.job.state_topic, bounds, consumer)) as batches:
+        for partition, messages in batches:
+            yield from ((partition, m) for m in messages if m.key() in MARKER_KEYS)

@@ -4,7 +4,6 @@ import ctypes
 import sys
 from concurrent.futures import Future
 from contextlib import suppress
-from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, cast
 
@@ -96,26 +95,20 @@ def headers_of(message: Message) -> Headers:
 
 def send_offsets(
     producer: Producer, offsets: list[TopicPartition], membership: Any, seconds: float
-) -> bool:
+) -> Future[None]:
     """librdkafka ignores this call's timeout, and can wait for ever on a coordinator that has
     restarted (its issues 5456 and 5511). So it runs on a thread that can be left behind.
 
-    Returns False if it was, and then the producer must not be used again.
+    The producer takes no other call about its transaction until this one is done.
     """
-    outcome: SimpleQueue[Exception | None] = SimpleQueue()
+    outcome: Future[None] = Future()
 
     def call() -> None:
         try:
             producer.send_offsets_to_transaction(offsets, membership, seconds)
-            outcome.put(None)
+            outcome.set_result(None)
         except Exception as error:
-            outcome.put(error)
+            outcome.set_exception(error)
 
     Thread(target=call, daemon=True).start()
-    try:
-        error = outcome.get(timeout=seconds)
-    except Empty:
-        return False
-    if error:
-        raise error
-    return True
+    return outcome

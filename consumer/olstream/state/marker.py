@@ -1,21 +1,42 @@
-"""The marker: the last record that each commit writes to a partition of the state topic."""
+"""The marker: the last record that each commit writes to a partition of the state topic.
 
+    key         value, in JSON
+    "marker"    a whole marker
+    "since"     `writer` and `time`, and any other fields that differ from the last whole marker
+
+A quiet job commits each row alone, and a whole marker would outweigh it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import orjson
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from olstream.errors import RENAME, Stop
 
 FORMAT = 2
-MARKER_KEY = b"marker"
+MARKER_KEYS = MARKER_KEY, SINCE_KEY = b"marker", b"since"
 
 
 class _Versioned(BaseModel):
     version: int = FORMAT
 
 
-class Marker(_Versioned):
+class Signature(BaseModel):
+    """What either form of a marker says by itself."""
+
+    writer: str | None = None  # the owner's transactional id; None once it has let go
+    time: int = 0  # of the commit, in milliseconds
+
+    @staticmethod
+    def of(data: bytes) -> "Signature":
+        with _ours():
+            return Signature.model_validate_json(data)
+
+
+class Marker(_Versioned, Signature):
     """The authority on how far one partition has been read, and on what its state adds up to."""
 
     model_config = ConfigDict(frozen=True)
@@ -51,18 +72,24 @@ class Marker(_Versioned):
     skipped: int = 0
     changes: dict[str, int] = {}  # rows replaced, removed and repeated
 
-    writer: str | None = None  # the owner's transactional id; None once it has let go
-    time: int = 0  # of the commit, in milliseconds
     checkpointed: int | None = None  # when the owner last wrote its checkpoint
 
     def encode(self) -> bytes:
-        """Every commit writes one, so defaults are left out. None may ever change."""
+        """Defaults are left out, so none may ever change."""
         stated = self.model_dump(exclude_defaults=True)
         return orjson.dumps({"version": self.version} | stated)
 
+    def record(self, whole: "Marker | None") -> tuple[bytes, bytes]:
+        """Its key and value, as a change to `whole` if that is given."""
+        if whole is None:
+            return MARKER_KEY, self.encode()
+        before = vars(whole)
+        changed = {name: value for name, value in vars(self).items() if value != before[name]}
+        return SINCE_KEY, orjson.dumps(changed | {"writer": self.writer, "time": self.time})
+
     @classmethod
-    def decode(cls, data: bytes) -> "Marker":
-        try:
+    def decode(cls, data: bytes, since: bytes = b"{}") -> "Marker":
+        with _ours():
             version = _Versioned.model_validate_json(data).version
             if version > FORMAT:
                 raise Stop(
@@ -70,7 +97,13 @@ class Marker(_Versioned):
                     f"the state is in format {version}, and this release reads up to {FORMAT}",
                     "Upgrade olstream",
                 )
-            return cls.model_validate_json(data)
-        except ValidationError:
-            cause = "the state topic holds a marker that olstream did not write"
-            raise Stop("foreign-state", cause, RENAME) from None
+            return cls.model_validate(orjson.loads(data) | orjson.loads(since))
+
+
+@contextmanager
+def _ours() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError):
+        cause = "the state topic holds a marker that olstream did not write"
+        raise Stop("foreign-state", cause, RENAME) from None

@@ -263,7 +263,9 @@ class Worker:
         }
         known = {task.state_partition: task.known for task in dirty.values()}
         vet = partial(self._rivals.require_none, known)
-        offsets = out.commit(markers, self._group.metadata, vet)
+        named = all(task.marker.writer == self._id for task in dirty.values())
+        wholes = {task.state_partition: task.whole for task in dirty.values()}
+        offsets = out.commit(markers, self._group.metadata, vet, named, wholes)
         for task in dirty.values():
             task.report(self.stats)
             if task.position > task.marker.offset:

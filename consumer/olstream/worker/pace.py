@@ -69,7 +69,7 @@ class Pace:
         if behind:
             state = cluster.bounds(cluster.job.state_topic)
             unread = {number: state[number] for number in behind if number in state}
-            for _, marker in find_markers(cluster, unread, self._scanner).values():
+            for marker in find_markers(cluster, unread, self._scanner).values():
                 reached = Reached(marker.offset, clock_of(marker, cluster.job))
                 horizons.others[marker.partition] = reached
         horizons.see({n: span.stop for n, span in bounds.items()}, time.monotonic())

@@ -30,7 +30,7 @@ from olstream.kafka.resets import Reset, read_resets
 from olstream.kafka.scan import scan, scanner
 from olstream.kafka.topics import Topics
 from olstream.state import checkpoint
-from olstream.state.marker import MARKER_KEY, Marker
+from olstream.state.marker import MARKER_KEYS, Marker, Signature
 from olstream.state.partition import Partition
 from olstream.state.saved import Saved
 from olstream.state.store import Damaged, Entries, Store
@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 
 _REPORT_SECONDS = 5.0
 _DOUBT_SECONDS = 2.0
+_NO_STATE = (*MARKER_KEYS, None)  # keys
 _FROM_OFFSETS = ("input-truncated", "offsets-reset", "state-lost")
 
 
@@ -79,12 +80,11 @@ class Recovery:
         topic, partition = self._job.state_topic, self.stages.state_partition(place)
         end = self.cluster.span(topic, partition, uncommitted=True).stop
         wait = 0.02
-        claims: list[Marker] | None = None
+        claims: list[Signature] | None = None
         while True:
             stable = self.cluster.span(topic, partition)
             found = find_markers(self.cluster, {partition: stable}, self._consumer)
-            _, marker = found.get(partition, (-1, None))
-            if marker:
+            if marker := found.get(partition):
                 self._fence_writer(marker)
             if stable.stop >= end:
                 break
@@ -200,7 +200,7 @@ class Recovery:
         end = self.cluster.span(self._job.state_topic, partition, uncommitted=True).stop
         self._rivals.require_unmarked({partition: range(since, end)})
 
-    def _fence_writer(self, marker: Marker) -> None:
+    def _fence_writer(self, marker: Signature) -> None:
         """An owner that left the group without letting go has died or frozen, perhaps in
         mid-transaction. Readers would wait behind that transaction until it timed out.
         """
@@ -246,7 +246,7 @@ class Recovery:
                     report = time.monotonic() + _REPORT_SECONDS
                     done = {"partition": partition, "done": f"{1 - left / len(span):.0%}"}
                     log.info("restoring", extra={"fields": done})
-                batch = [message for message in batch if message.key() not in (MARKER_KEY, None)]
+                batch = [m for m in batch if m.key() not in _NO_STATE]
                 keys = cast(list[bytes], list(map(Message.key, batch)))
                 yield Entries(keys, list(map(Message.value, batch)))
         self._stats.restore_remaining = 0

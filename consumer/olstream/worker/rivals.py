@@ -8,7 +8,7 @@ overlap, the later one always sees the earlier, whether or not that has been com
 """
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,8 +16,8 @@ from confluent_kafka import Consumer
 
 from olstream.errors import Unavailable
 from olstream.kafka.cluster import Cluster
-from olstream.kafka.markers import find_markers, last_of_each_writer
-from olstream.state.marker import Marker
+from olstream.kafka.markers import markers_in
+from olstream.state.marker import Signature
 
 
 class Known(NamedTuple):
@@ -49,12 +49,16 @@ class Rivals(ExitStack):
         self.require_unmarked(doubtful)
 
     def require_unmarked(self, spans: Mapping[int, range]) -> None:
-        if any(spans.values()) and (found := find_markers(self._cluster, spans, self._consumer)):
-            raise Unavailable(f"another worker has written to state partition {min(found)}")
+        if any(spans.values()):
+            with closing(markers_in(self._cluster, spans, self._consumer)) as found:
+                for partition, _ in found:
+                    raise Unavailable(f"another worker has written to state partition {partition}")
 
-    def claims(self, partition: int, span: range) -> list[Marker]:
+    def claims(self, partition: int, span: range) -> list[Signature]:
         """The last marker of each worker that has one there."""
-        return last_of_each_writer(self._cluster, partition, span, self._consumer)
+        found = markers_in(self._cluster, {partition: span}, self._consumer)
+        signatures = [Signature.of(message.value() or b"") for _, message in found]
+        return list({signature.writer: signature for signature in signatures}.values())
 
     @cached_property
     def _consumer(self) -> Consumer:

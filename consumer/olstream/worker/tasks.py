@@ -26,6 +26,9 @@ from olstream.worker.stats import Stats
 from olstream.worker.topic_ids import TopicIds
 from olstream.worker.transaction import Transaction
 
+# A marker is written whole after about this much else, as its readers must go back to such a one.
+_WHOLE_MARKER_BYTES = 2**15
+
 
 @dataclass(frozen=True)
 class Tools:
@@ -54,6 +57,7 @@ class Task(ABC):
     def __init__(self, tools: Tools, marker: Marker, state_partition: int) -> None:
         self.job = tools.job
         self.marker = marker  # the last one committed
+        self.whole: Marker | None = None  # what the next may be written as a change to
         self.state_partition = state_partition
         self.known = Known(0)  # set by whoever restores it
         self.position = marker.offset
@@ -64,6 +68,7 @@ class Task(ABC):
         # Since when its checkpoint has been behind, by the monotonic clock; None while it is not.
         self.unsaved_since: float | None = None
         self._tools = tools
+        self._since_whole = 0
 
     @property
     def unsent_bytes(self) -> int:
@@ -96,11 +101,15 @@ class Task(ABC):
             "time": round(time.time() * 1000),
         }
         topics = self._tools.topic_ids.noted(marker.topic, self.witness)
-        return marker.model_copy(update=progress | topics | self._save(out))
+        marker = marker.model_copy(update=progress | topics | self._save(out))
+        self._since_whole += out.bytes + 200
+        if self._since_whole > _WHOLE_MARKER_BYTES or writer is None:
+            self.whole, self._since_whole = None, 0
+        return marker
 
     def committed(self, marker: Marker, state_offset: int) -> None:
         self.marker, self.tally, self.dirty = marker, Tally(), False
-        self.known = Known(state_offset + 1, controls=1)
+        self.known, self.whole = Known(state_offset + 1, controls=1), self.whole or marker
 
     def report(self, stats: Stats) -> None:
         """Counts the tally, once it is committed."""

@@ -1,8 +1,9 @@
 """The worker's producer, and the transaction that it has open."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -17,7 +18,7 @@ from olstream.kafka.clients import TIMEOUT, attempt
 from olstream.kafka.cluster import Cluster, MissingTopic
 from olstream.kafka.topics import Topics
 from olstream.record.encoded import Encoded
-from olstream.state.marker import MARKER_KEY, Marker
+from olstream.state.marker import Marker
 
 _QUEUE_BYTES = 32 * 2**20  # what may wait in memory to be sent
 _WRITE_TIMEOUT = 20.0
@@ -97,10 +98,13 @@ class Transaction:
         markers: Mapping[int, Marker],
         membership: Callable[[], Any],
         vet: Callable[[Mapping[int, int], Mapping[int, int]], None],
+        named: bool = False,
+        wholes: Mapping[int, Marker | None] = {},
     ) -> dict[int, int]:
         """Commits what was sent, with a marker for each given partition of the state topic.
 
         Returns the markers' offsets there. `vet` is given those, and how many records precede them.
+        `named` says that the last markers there name this worker. `wholes` are for `Marker.record`.
         """
         job = self._cluster.job
         located: dict[int, int] = {}
@@ -114,25 +118,21 @@ class Transaction:
         with attempt("commit"):
             # 1. The markers follow the state that they describe.
             for partition, marker in markers.items():
-                self._producer.produce(
-                    job.state_topic, marker.encode(), MARKER_KEY, partition, on_delivery=locate
-                )
-            # 2. All of it reaches the log before membership is checked. So if this transaction can
-            #    still commit when a partition moves, the next owner finds it there and waits.
-            self._flush()
+                key, value = marker.record(wholes.get(partition))
+                self._producer.produce(job.state_topic, value, key, partition, on_delivery=locate)
+            # 2. The broker takes the offsets only from a current member of the group. A next owner
+            #    waits for them, so first the log must say whom it can fence.
+            if not named:
+                self._flush()
+            with self._sending_offsets(markers.values(), membership()):
+                self._flush()
             # 3. No other worker has written a marker there since this one's state was read.
-            #    If one of ours was not delivered, the next step fails and says why.
+            #    If one of ours was not delivered, the commit fails and says why.
             if len(located) == len(markers):
                 vet(located, self._state_sent)
-            # 4. The broker takes the offsets only from a current member of the group.
-            offsets = [
-                TopicPartition(m.topic, m.partition, m.offset, str(m.generation))
-                for m in markers.values()
-            ]
-            self._send_offsets(offsets, membership())
-            # 5. The rows came from the topics that we think they did.
+            # 4. The rows came from the topics that we think they did.
             check_topics()
-            # 6. Records, rejects, state, markers and offsets appear together.
+            # 5. Records, rejects, state, markers and offsets appear together.
             self._producer.commit_transaction(_WRITE_TIMEOUT)
         self._open, self.bytes, self._state_sent = False, 0, Counter()
         return located
@@ -185,10 +185,20 @@ class Transaction:
         if self._queued_bytes > _QUEUE_BYTES:
             self._flush()
 
-    def _send_offsets(self, offsets: list[TopicPartition], membership: Any) -> None:
-        if not quirks.send_offsets(self._producer, offsets, membership, _COORDINATOR_TIMEOUT):
-            self._stuck = True
+    @contextmanager
+    def _sending_offsets(self, markers: Iterable[Marker], membership: Any) -> Iterator[None]:
+        """They go to the coordinators while the block runs."""
+        offsets = [
+            TopicPartition(m.topic, m.partition, m.offset, str(m.generation)) for m in markers
+        ]
+        sent = quirks.send_offsets(self._producer, offsets, membership, _COORDINATOR_TIMEOUT)
+        try:
+            yield
+        finally:
+            self._stuck = bool(wait([sent], _COORDINATOR_TIMEOUT).not_done)
+        if self._stuck:
             raise Unavailable("cannot commit: the group coordinator did not answer")
+        sent.result()
 
     def _flush(self) -> None:
         with attempt("write"):
