@@ -15,7 +15,8 @@ def _murmur2(keys: Bytes) -> Hashes:
     """Java's default, and librdkafka's `murmur2_random`."""
     m = np.uint32(0x5BD1E995)
     count, length = keys.shape
-    words = np.pad(keys, ((0, 0), (0, -length % 4))).view("<u4")
+    words = np.zeros((count, (length + 3) // 4), "<u4")
+    words.view(np.uint8)[:, :length] = keys
     h = np.full(count, 0x9747B28C ^ length, np.uint32)
     for word in words.T[: length // 4]:
         k = word * m
@@ -54,7 +55,7 @@ def partitions_of(keys: Sequence[bytes], count: int, name: str = "murmur2") -> I
     starts = np.cumsum(lengths) - lengths
     data = np.frombuffer(b"".join(keys), np.uint8)
     partitions = np.empty(len(keys), np.int64)
-    for length in np.unique(lengths):
+    for length in np.flatnonzero(np.bincount(lengths)).tolist():
         alike = lengths == length
         partitions[alike] = HASHES[name](data[starts[alike, None] + np.arange(length)]) % count
     return partitions

@@ -23,6 +23,7 @@ from olstream.job import Job, load_job
 from olstream.kafka.clients import attempt, failure
 from olstream.kafka.cluster import Cluster
 from olstream.kafka.ownership import Ownership
+from olstream.kafka.quirks import look_up
 from olstream.kafka.sample import sample_rows
 from olstream.partitioners import partitions_of
 from olstream.text import count
@@ -74,6 +75,7 @@ class ObservationProducer:
             "on_delivery": lambda error, message: failures.append((error, message)),
         }
         self._producer = cluster.producer(reports, _TUNING)
+        look_up(self._producer, self._topic)
 
     def send(self, row: Mapping[str, Any], key: Key | None = None) -> None:
         """`key` is needed unless the job takes its key from a field."""
