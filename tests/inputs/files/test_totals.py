@@ -95,3 +95,11 @@ def test_a_firm_called_total_is_kept_beside_a_column_of_years(refused):
 def test_notes_may_follow_the_foot(tmp_path):
     (path := tmp_path / "rows.csv").write_text("s,x,y\na,1,2\nb,3,6\nMean,2,5\nUnaudited,,\n")
     assert [row.source for rows in read_rows(JOB, path) for row in rows.rejects] == [4, 5]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (1, 0, 2)])
+def test_a_category_is_kept_though_its_code_is_always_the_mean(order, refused):
+    """As in a balanced experiment."""
+    doses = [("Low", 10), ("Average", 20), ("High", 30)]
+    noise = np.random.default_rng(0).normal(0, 5, 60).round(2)
+    assert refused([(*doses[order[i % 3]], 50 + e) for i, e in enumerate(noise)]) == []

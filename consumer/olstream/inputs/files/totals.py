@@ -90,6 +90,7 @@ class Totals:
         self._above = _Above()
         self._hits = self._misses = 0  # of the rows called Average
         self._convincing = False
+        self._last_average: Floats = np.full(1, np.nan)
 
     @np.errstate(all="ignore")
     def among(self, columns: Sequence[Floats], labels: Labels, count: int, last: bool) -> Mask:
@@ -122,15 +123,20 @@ class Totals:
             if self._misses - self._hits >= _MOST_MISSES:
                 return []
             above.add(columns, slice(start, row))
-            match, start = above.match(_row(columns, row)), row
+            cells, start = _row(columns, row), row
+            match = above.match(cells)
+            if labels[row]:
+                # A number that such rows repeat may be the category's code, such as a middle dose.
+                fresh = np.where(cells == self._last_average, np.nan, cells)
+                self._last_average = cells
+                if match.all or match.near or above.match(fresh).half:
+                    hits.append(row)
+                    self._hits += 1
+                    self._convincing |= match.all or row in foot or self._hits >= _ENOUGH_HITS
+                else:
+                    self._misses += 1
             if labels[row] or _is_total(match, row in foot):
                 start, above.ended = row + 1, True
-            if labels[row] and (match.half or match.near):
-                hits.append(row)
-                self._hits += 1
-                self._convincing |= match.all or row in foot or self._hits >= _ENOUGH_HITS
-            elif labels[row]:
-                self._misses += 1
         return hits if self._convincing and self._hits > self._misses else []
 
 
