@@ -96,16 +96,25 @@ def headers_of(message: Message) -> Headers:
 def send_offsets(
     producer: Producer, offsets: list[TopicPartition], membership: Any, seconds: float
 ) -> Future[None]:
-    """librdkafka ignores this call's timeout, and can wait for ever on a coordinator that has
+    """librdkafka can ignore this call's timeout, and wait for ever on a coordinator that has
     restarted (its issues 5456 and 5511). So it runs on a thread that can be left behind.
 
-    The producer takes no other call about its transaction until this one is done.
+    The producer takes no other call about its transaction until this one is done. If a write fails
+    meanwhile, the call says only "Erroneous state". Made again, it gives that write's error.
     """
     outcome: Future[None] = Future()
 
-    def call() -> None:
+    def send() -> None:
         try:
             producer.send_offsets_to_transaction(offsets, membership, seconds)
+        except KafkaException as exception:
+            if exception.args[0].code() != KafkaError._STATE:
+                raise
+            producer.send_offsets_to_transaction(offsets, membership, seconds)
+
+    def call() -> None:
+        try:
+            send()
             outcome.set_result(None)
         except Exception as error:
             outcome.set_exception(error)

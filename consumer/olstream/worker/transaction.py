@@ -187,11 +187,12 @@ class Transaction:
 
     @contextmanager
     def _sending_offsets(self, markers: Iterable[Marker], membership: Any) -> Iterator[None]:
-        """They go to the coordinators while the block runs."""
+        """They go to the coordinators while the block flushes, and may be held up as long."""
         offsets = [
             TopicPartition(m.topic, m.partition, m.offset, str(m.generation)) for m in markers
         ]
-        sent = quirks.send_offsets(self._producer, offsets, membership, _COORDINATOR_TIMEOUT)
+        seconds = _WRITE_TIMEOUT + _COORDINATOR_TIMEOUT
+        sent = quirks.send_offsets(self._producer, offsets, membership, seconds)
         try:
             yield
         finally:

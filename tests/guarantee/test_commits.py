@@ -1,0 +1,56 @@
+"""The offsets go out while a commit's records do. Trouble with the records must show as itself."""
+
+from contextlib import closing
+from threading import Timer
+
+import pytest
+
+from olstream.errors import OlstreamError
+from olstream.kafka.cluster import Cluster
+from olstream.kafka.markers import last_markers
+from olstream.kafka.topics import ensure_topics
+from olstream.worker.transaction import Transaction
+from tests.support.jobs import wait_for
+
+
+def commit_a_record(rig, value, meanwhile=lambda: None):
+    """As a worker's later commits are made. `meanwhile` is called as the records are to be sent."""
+    cluster = Cluster(rig.job)
+    markers = {0: last_markers(cluster)[rig.topic, 0]}
+    out = Transaction(cluster, ensure_topics(cluster), f"{rig.name}.worker")
+    before = rig.ends(rig.job.output_topic)[0]
+    with closing(cluster.consumer()) as outsider:
+
+        def membership():
+            meanwhile()
+            return outsider.consumer_group_metadata()
+
+        try:
+            out.commit(markers, outsider.consumer_group_metadata, lambda *_: None)
+            out.send(rig.job.output_topic, ["key"], [b"early"])
+            wait_for(lambda: rig.ends(rig.job.output_topic)[0] > before)
+            out.send(rig.job.output_topic, ["key"], [value])
+            out.commit(markers, membership, lambda *_: None, named=True)
+        finally:
+            out.abort()
+
+
+def test_a_record_that_the_broker_refuses_is_named_as_the_cause(make_rig):
+    """Its refusal races the offsets, so there are several tries."""
+    rig = make_rig(partitions=1, topics={"coefficients": {"max.message.bytes": 1000}})
+    rig.run()
+    for _ in range(10):
+        with pytest.raises(OlstreamError, match="too large") as raised:
+            commit_a_record(rig, bytes(2000))
+        assert raised.type is OlstreamError  # so it is not tried again
+
+
+def test_the_offsets_wait_as_long_as_the_records_do(own_broker, make_rig):
+    def stall():
+        own_broker.freeze()
+        Timer(7, own_broker.thaw).start()
+
+    rig = make_rig(own_broker.bootstrap, partitions=1)
+    rig.run()
+    commit_a_record(rig, b"late", stall)
+    assert [m.value() for m in rig.read(rig.job.output_topic)] == [b"early", b"late"]
