@@ -20,7 +20,7 @@ from olstream.state import checkpoint
 from olstream.state.marker import MARKER_KEYS
 from olstream.worker import group, loop, recovery, rivals, tasks
 
-COMMIT_STEPS = ["fitted", "record", "state", "marker", "flushed", "offsets", "committed"]
+COMMIT_STEPS = ["fitted", "record", "state", "marker", "flushed", "offsets", "vetted", "committed"]
 CHECKPOINT_STEPS = ["frame", "synced", "replaced"]
 
 _step, _, _action = os.environ.get("FAULT", "").partition(" ")
@@ -64,6 +64,7 @@ class FaultyProducer:
         reach("offsets")
 
     def commit_transaction(self, timeout):
+        reach("vetted")
         if _step == "timeout" and _armed:  # a real one: the request goes out, and nobody waits
             try:
                 self._producer.commit_transaction(0)

@@ -101,7 +101,8 @@ def share_the_work(rig, workers):
 
 
 @pytest.mark.parametrize(
-    ("step", "off"), [("idle", ""), ("offsets", ""), ("record", ""), ("fitted", "takeover-fence")]
+    ("step", "off"),
+    [("idle", ""), ("record", ""), ("offsets", ""), ("vetted", ""), ("fitted", "takeover-fence")],
 )
 def test_a_worker_frozen_past_its_session(make_rig, step, off):
     rig = make_rig(kafka=SHORT_SESSION)

@@ -173,3 +173,28 @@ def test_a_job_that_commits_each_row_alone_is_restored_from_short_markers(make_r
     caught_up(rig)
     stop(heir)
     assert check(rig) == 60
+
+
+def test_short_markers_are_read_rightly_while_the_topic_is_compacted(make_rig):
+    rig = make_rig(partitions=1, kafka=SHORT_SESSION)
+    worker, cluster, rows = rig.start(), Cluster(rig.job), iter(observations(2000))
+    wait_for(lambda: last_markers(cluster))
+    first, sent = rig.read(rig.job.state_topic)[-1].offset(), 0
+    compact_eagerly(rig)
+
+    def first_marker_is_gone():
+        nonlocal sent
+        rig.produce([next(rows)])
+        sent += 1
+        wait_for(lambda: [marker.rows for marker in last_markers(cluster).values()] == [sent])
+        found = rig.read(rig.job.state_topic)
+        wholes = [message.offset() for message in found if message.key() == b"marker"]
+        return found[-1].key() == b"since" and wholes[0] > first
+
+    wait_for(first_marker_is_gone)
+    worker.kill()
+    rig.produce([next(rows)])
+    heir = rig.start(path=elsewhere(rig, "heir"))
+    caught_up(rig)
+    stop(heir)
+    assert check(rig) == sent + 1

@@ -1,11 +1,13 @@
 """The stored state is small, carries on bit for bit, and shows any damage."""
 
+import json
+
 import numpy as np
 import pytest
 
 from olstream.engine.cells import Cells
 from olstream.engine.engine import Engine
-from olstream.state import checkpoint
+from olstream.state import checkpoint, journal
 from olstream.state.marker import Marker
 from olstream.state.saved import Saved
 from olstream.state.store import Damaged, Entries
@@ -69,6 +71,37 @@ def test_a_marker_names_its_format_and_leaves_out_its_defaults():
     assert Marker.decode(marker.encode()) == marker
     assert marker.encode().startswith(b'{"version":2,')
     assert b"rebuilding" not in marker.encode()
+
+
+def test_a_short_marker_holds_each_change_even_one_back_to_a_default():
+    before = {"writer": "w", "time": 1, "rebuilding": True, "witness": (1, 2), "hashes": ["crc32"]}
+    whole = marker_of(Saved(Engine(make_job()))).model_copy(update=before)
+    after = {"offset": 5, "rebuilding": False, "witness": (4, 2**64 - 1), "hashes": []}
+    marker = whole.model_copy(update=after)
+    stored = b'{"witness":[4,18446744073709551615],"offset":5,"rebuilding":false,"hashes":[]}'
+    key, value = marker.record(whole)
+    assert key == b"since"
+    assert json.loads(value) == json.loads(stored) | {"writer": "w", "time": 1}
+    assert Marker.decode(whole.encode(), value) == marker
+
+
+def test_a_journal_restores_across_split_entries_restarts_and_saves(monkeypatch):
+    """An entry may leave its shapes to the one before, which none of these may take away."""
+    monkeypatch.setattr(journal, "_ENTRY_BYTES", 400)
+    job, rows, log = make_job(), make_rows(600, keys=600), []
+    saved, whole, start = Saved(Engine(job)), Engine(job), 0
+    for turn, size in enumerate([1, 1, 40, 40, 3, 1, 64, 1] * 3):
+        some, start = rows.take(slice(start, start + size)), start + size
+        whole.apply(some)
+        commit(saved, some, log, save=turn % 7 == 6)
+        restored = loaded(Engine(job), log, marker_of(saved))
+        names = list(whole.slots.index)
+        engines = whole, restored.engine
+        expected, found = (next(e.latest(e.slots.find(names))).table.tobytes() for e in engines)
+        assert found == expected
+        saved = restored if turn % 5 == 4 else saved
+    written = [v for entries in log for k, v in zip(*entries, strict=True) if v and k[:1] == b"j"]
+    assert sum(b"],null," in value for value in written) > 20
 
 
 def test_any_missing_or_altered_record_is_noticed():
