@@ -181,13 +181,14 @@ def test_a_header_name_that_is_not_text(make_rig, rekey):
     rig = make_rig(partitions=1, input={"rekey": rekey})
     if not shutil.which("kcat"):
         unavailable("only kcat can send such a header")
-    lines = [*(f"{key}|{json.dumps(value)}\n" for key, value in observations(5)), "k|junk\n"]
+    junk = ["k|junk\n"] * 50  # enough for Python to specialise the calls that read headers
+    lines = [*(f"{key}|{json.dumps(value)}\n" for key, value in observations(5)), *junk]
     command = ["kcat", "-P", "-b", rig.brokers, "-t", rig.topic, "-K|", "-H", b"\xff=7"]
     subprocess.run(command, input="".join(lines).encode(), check=True, timeout=60)
     with pytest.raises(SystemError):
         rig.read(rig.topic)[0].headers()
     assert rig.start("run", "--until-idle").wait(90) == 0
-    assert [message.value() for message in rig.read(rig.job.rejects_topic)] == [b"junk"]
+    assert [message.value() for message in rig.read(rig.job.rejects_topic)] == [b"junk"] * 50
     assert check(rig) == 5
 
 

@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import Future
 from contextlib import suppress
 from threading import Thread
-from typing import Any, cast
+from typing import Any
 
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -72,25 +72,24 @@ def describe_group(admin: AdminClient, group: str, seconds: float) -> Any:
 
 
 def all_headers(batch: list[Message]) -> list[Any]:
-    """As `headers_of` for each message, with None for no headers."""
+    """Each message's, or None. A message with a name that is not UTF-8 counts as having none.
+
+    For that the client returns a half-built list with an error still set. `map` always notices the
+    error, and a direct call does not once Python has specialised it.
+    """
     found: list[Any] = []
     each = map(Message.headers, batch)
     while len(found) < len(batch):
         try:
             found.extend(each)
         except SystemError:
-            batch[len(found)].set_headers([])
+            batch[len(found)].set_headers([])  # it keeps the list, and would crash on using it
             found.append(None)
     return found
 
 
 def headers_of(message: Message) -> Headers:
-    try:
-        return cast(Headers, message.headers() or ())
-    except SystemError:
-        # A name is not UTF-8. The client keeps its half-built list, and would crash on using it.
-        message.set_headers([])
-        return ()
+    return all_headers([message])[0] or ()
 
 
 def send_offsets(
