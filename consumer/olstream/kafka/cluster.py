@@ -73,6 +73,8 @@ class Cluster(Clients):
                     return question(wait)
             except Unavailable:
                 if time.monotonic() > deadline:
+                    # After brokers restart, a client can wait for ever on a group's coordinator.
+                    vars(self).pop("admin", None)
                     raise
             wait = max(wait, min(1.4 * (time.monotonic() - began), TIMEOUT / 2))
             time.sleep(0.05)
