@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from confluent_kafka import Message
 
 from olstream.errors import Stop
 from olstream.partitioners import partitions_of
@@ -186,7 +187,7 @@ def test_a_header_name_that_is_not_text(make_rig, rekey):
     command = ["kcat", "-P", "-b", rig.brokers, "-t", rig.topic, "-K|", "-H", b"\xff=7"]
     subprocess.run(command, input="".join(lines).encode(), check=True, timeout=60)
     with pytest.raises(SystemError):
-        rig.read(rig.topic)[0].headers()
+        list(map(Message.headers, rig.read(rig.topic)))
     assert rig.start("run", "--until-idle").wait(90) == 0
     assert [message.value() for message in rig.read(rig.job.rejects_topic)] == [b"junk"] * 50
     assert check(rig) == 5
