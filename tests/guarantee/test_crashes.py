@@ -1,7 +1,10 @@
 """A worker or the broker dies, or a transaction fails."""
 
+import os
 import signal
+import sys
 
+import psutil
 import pytest
 
 from tests.guarantee.faulty import CHECKPOINT_STEPS, COMMIT_STEPS
@@ -60,6 +63,15 @@ def test_the_broker_restarts_under_load(make_rig, own_broker):
     caught_up(rig)
     stop(worker)
     assert check(rig) == sum(map(len, sent))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does kill favour a given thread")
+def test_sigterm_is_heard_whichever_thread_it_lands_on(rig):
+    worker = rig.start()
+    logged(worker, "resuming", 3)
+    threads = [thread.id for thread in psutil.Process(worker.pid).threads()]
+    os.kill(min(set(threads) - {worker.pid}), signal.SIGTERM)
+    assert worker.wait(30) == 0
 
 
 def test_sigterm_commits_checkpoints_and_leaves_the_group(rig):

@@ -3,7 +3,7 @@
 import gc
 import re
 import signal
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import click
 
@@ -73,7 +73,10 @@ def work(worker: Worker) -> bool:
         # Only the main thread runs signal handlers. confluent-kafka would call one inside a call
         # that is failing, which turns the failure into a SystemError.
         with ThreadPoolExecutor(1, "worker") as thread:
-            thread.submit(worker.run).result()
+            running = thread.submit(worker.run)
+            while wait([running], 0.1).not_done:
+                pass  # a signal that lands on another thread does not end a wait
+            running.result()
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
