@@ -13,6 +13,7 @@ from olstream.kafka.markers import last_markers
 from olstream.kafka.topics import ensure_topics
 from olstream.state.marker import MARKER_KEYS
 from olstream.worker import recovery, rivals
+from olstream.worker.group import Group
 from olstream.worker.stats import Stats
 from olstream.worker.transaction import Transaction, fence
 from tests.guarantee.harness import (
@@ -204,6 +205,20 @@ def test_two_workers_with_one_id_do_not_both_run(rig):
     assert "duplicate-id" in first.log.read_text()
     caught_up(rig)
     stop(second)
+    assert check(rig) == 200
+
+
+def test_a_worker_whose_id_is_taken_twice_in_passing_carries_on(rig):
+    rig.produce(observations(100))
+    worker = rig.start("run", "--id", "only")
+    for times in (1, 2):
+        logged(worker, "resuming", 3 * times)
+        passing = Group(Cluster(rig.job), f"{rig.name}.only")
+        logged(worker, "resuming", 3 * times + 1)
+        passing.leave()
+    rig.produce(observations(100, seed=1))
+    caught_up(rig)
+    stop(worker)
     assert check(rig) == 200
 
 

@@ -4,7 +4,6 @@ This consumer fetches nothing. Messages come through another, which the worker p
 partition once its state is restored. So ownership changes only inside `poll`, never in mid-batch.
 """
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -21,7 +20,7 @@ from olstream.kafka.stages import stage_topics
 Handler = Callable[[set[Place]], None]
 
 SESSION_MS = 6000  # the least that a broker allows by default
-_TWIN_SECONDS = 20
+_TWIN_FENCINGS, _TWIN_SECONDS = 4, 30
 
 
 def _ignore(places: set[Place]) -> None:
@@ -38,7 +37,7 @@ class Group:
         self._raised: Exception | None = None
         self._cluster = cluster
         self._revoked, self._lost = revoked, lost
-        self._last_fenced = -math.inf
+        self._fenced: list[float] = []  # when
         self._consumer = self._join()
 
     def poll(self) -> set[Place]:
@@ -87,15 +86,16 @@ class Group:
 
     def _rejoin(self) -> None:
         """The broker has another member under our id. After its restart, that can be its memory of
-        our predecessor. Only a live twin takes the id back again.
+        our predecessor, and in a rolling restart more than once. Only a live twin keeps at it.
         """
-        if time.monotonic() - self._last_fenced < _TWIN_SECONDS:
+        now = time.monotonic()
+        self._fenced = [*(at for at in self._fenced if now - at < _TWIN_SECONDS), now]
+        if len(self._fenced) >= _TWIN_FENCINGS:
             raise Stop(
                 "duplicate-id",
                 f"another worker keeps joining as {self._worker}",
                 "Give each its own --id",
             )
-        self._last_fenced = time.monotonic()
         places, self.places, self.joined = self.places, set(), False
         self._lost(places)
         with suppress(KafkaException):
