@@ -6,7 +6,7 @@ import pytest
 
 from olstream.audit.status import status
 from olstream.kafka.cluster import Cluster
-from olstream.state.marker import Marker
+from olstream.state.marker import MARKER_KEYS
 from olstream.worker import horizon, loop
 from tests.guarantee.harness import elsewhere, owners, stop
 from tests.support.commands import olstream
@@ -90,14 +90,14 @@ def test_a_backfill_of_short_lived_keys_stays_small(make_rig, monkeypatch, paced
     Of 60,000 keys, 1,800 are live at a time.
     """
     monkeypatch.setattr(horizon, "_MOST_AHEAD", 2000 if paced else 10**9)
-    monkeypatch.setattr(loop, "_TRANSACTION_SECONDS", 0.1)
+    monkeypatch.setattr(loop, "_TRANSACTION_SECONDS", 0)  # so that no peak goes unrecorded
     rig = make_rig(partitions=2, **JOB)
     count = 120_000
     rows = ({"sku": f"k{i // 2}", "t": START + i * 6000, "x": i, "y": 1} for i in range(count))
     send(rig, ((None, row, int(row["x"] // 2 % 4 == 0)) for row in rows))
     assert rig.run().rows == count
     state = rig.read(rig.job.state_topic)
-    held = [Marker.decode(m.value()).keys for m in state if m.key() == b"marker"]
+    held = [orjson.loads(m.value()).get("keys", 0) for m in state if m.key() in MARKER_KEYS]
     assert (max(held) < 3200) == paced  # on either of the two partitions
     last = {m.key(): m.value() for m in rig.read(rig.job.output_topic)}
     assert 1800 <= sum(map(bool, last.values())) < 2500
