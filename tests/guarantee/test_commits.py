@@ -45,6 +45,17 @@ def test_a_record_that_the_broker_refuses_is_named_as_the_cause(make_rig):
         assert raised.type is OlstreamError  # so it is not tried again
 
 
+def test_a_write_that_follows_a_refused_record_names_it_as_the_cause(make_rig):
+    rig = make_rig(partitions=1, topics={"coefficients": {"max.message.bytes": 1000}})
+    cluster = Cluster(rig.job)
+    out = Transaction(cluster, ensure_topics(cluster), f"{rig.name}.worker")
+    out.send(rig.job.output_topic, ["key"], [bytes(2000)])
+    with pytest.raises(OlstreamError, match="too large") as raised:
+        wait_for(lambda: out.send(rig.job.output_topic, ["key"], [b"small"]))
+    out.abort()
+    assert raised.type is OlstreamError
+
+
 def test_the_offsets_wait_as_long_as_the_records_do(own_broker, make_rig):
     def stall():
         own_broker.freeze()

@@ -2,8 +2,9 @@
 
 import ctypes
 import sys
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from threading import Thread
 from typing import Any
 
@@ -92,28 +93,32 @@ def headers_of(message: Message) -> Headers:
     return all_headers([message])[0] or ()
 
 
+@contextmanager
+def with_cause(producer: Producer) -> Iterator[None]:
+    """Once a write has failed an open transaction, other calls may say only "Erroneous state". An
+    attempt to begin another is refused with that write's error.
+    """
+    try:
+        yield
+    except KafkaException as exception:
+        if exception.args[0].code() == KafkaError._STATE:
+            producer.begin_transaction()
+        raise
+
+
 def send_offsets(
     producer: Producer, offsets: list[TopicPartition], membership: Any, seconds: float
 ) -> Future[None]:
     """librdkafka can ignore this call's timeout, and wait for ever on a coordinator that has
     restarted (its issues 5456 and 5511). So it runs on a thread that can be left behind.
 
-    The producer takes no other call about its transaction until this one is done. If a write fails
-    meanwhile, the call says only "Erroneous state". Made again, it gives that write's error.
+    The producer takes no other call about its transaction until this one is done.
     """
     outcome: Future[None] = Future()
 
-    def send() -> None:
-        try:
-            producer.send_offsets_to_transaction(offsets, membership, seconds)
-        except KafkaException as exception:
-            if exception.args[0].code() != KafkaError._STATE:
-                raise
-            producer.send_offsets_to_transaction(offsets, membership, seconds)
-
     def call() -> None:
         try:
-            send()
+            producer.send_offsets_to_transaction(offsets, membership, seconds)
             outcome.set_result(None)
         except Exception as error:
             outcome.set_exception(error)

@@ -78,7 +78,7 @@ class Transaction:
         columns = [values, keys, repeat(partitions) if isinstance(partitions, int) else partitions]
         if headers is not None:  # they follow callback, on_delivery and timestamp
             columns += [repeat(None), repeat(None), repeat(0), headers]  # type: ignore[list-item]
-        with attempt(f"write to {topic}"):
+        with attempt(f"write to {topic}"), quirks.with_cause(self._producer):
             deque(map(partial(self._producer.produce, topic), *columns), maxlen=0)
         if topic == self._cluster.job.state_topic and isinstance(partitions, int):
             self._state_sent[partitions] += len(keys)
@@ -115,7 +115,7 @@ class Transaction:
 
         self._begin()
         check_topics = self.watch_topics()
-        with attempt("commit"):
+        with attempt("commit"), quirks.with_cause(self._producer):
             # 1. The markers follow the state that they describe.
             for partition, marker in markers.items():
                 key, value = marker.record(wholes.get(partition))
