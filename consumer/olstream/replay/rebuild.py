@@ -85,7 +85,7 @@ def rewind(cluster: Cluster, *, partial: bool = False, accept_rejects: bool = Fa
             located = out.commit(
                 numbered, lambda: membership, lambda *new: rivals.require_none(known, *new)
             )
-            known.update({n: Known(at + 1, controls=1) for n, at in located.items()})
+            known.update({n: Known.after_commit(at) for n, at in located.items()})
 
         unknown = any(
             settled[job.input.topic, n].committed is None for n in range(topics.partitions)

@@ -26,6 +26,10 @@ class Known(NamedTuple):
     end: int
     controls: int = 0  # records that the broker is to add after that, to end the task's own commit
 
+    @classmethod
+    def after_commit(cls, marker_offset: int) -> "Known":
+        return cls(marker_offset + 1, controls=1)
+
 
 class Rivals(ExitStack):
     """Reads markers whether they are committed, aborted or open, so it waits for no transaction."""

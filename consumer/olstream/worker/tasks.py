@@ -109,7 +109,7 @@ class Task(ABC):
 
     def committed(self, marker: Marker, state_offset: int) -> None:
         self.marker, self.tally, self.dirty = marker, Tally(), False
-        self.known, self.whole = Known(state_offset + 1, controls=1), self.whole or marker
+        self.known, self.whole = Known.after_commit(state_offset), self.whole or marker
 
     def report(self, stats: Stats) -> None:
         """Counts the tally, once it is committed."""
