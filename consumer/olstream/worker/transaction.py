@@ -1,9 +1,9 @@
 """The worker's producer, and the transaction that it has open."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -124,8 +124,7 @@ class Transaction:
             #    waits for them, so first the log must say whom it can fence.
             if not named:
                 self._flush()
-            with self._sending_offsets(markers.values(), membership()):
-                self._flush()
+            self._flush_with_offsets(markers.values(), membership())
             # 3. No other worker has written a marker there since this one's state was read.
             #    If one of ours was not delivered, the commit fails and says why.
             if len(located) == len(markers):
@@ -185,16 +184,15 @@ class Transaction:
         if self._queued_bytes > _QUEUE_BYTES:
             self._flush()
 
-    @contextmanager
-    def _sending_offsets(self, markers: Iterable[Marker], membership: Any) -> Iterator[None]:
-        """They go to the coordinators while the block flushes, and may be held up as long."""
+    def _flush_with_offsets(self, markers: Iterable[Marker], membership: Any) -> None:
+        """The offsets go to the coordinators during the flush, and may be held up as long."""
         offsets = [
             TopicPartition(m.topic, m.partition, m.offset, str(m.generation)) for m in markers
         ]
         seconds = _WRITE_TIMEOUT + _COORDINATOR_TIMEOUT
         sent = quirks.send_offsets(self._producer, offsets, membership, seconds)
         try:
-            yield
+            self._flush()
         finally:
             self._stuck = bool(wait([sent], _COORDINATOR_TIMEOUT).not_done)
         if self._stuck:
